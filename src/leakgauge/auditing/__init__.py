@@ -1,0 +1,1 @@
+"""Membership attacks and the statistics that turn their scores into estimates."""

@@ -1,0 +1,40 @@
+"""Generated clinical records. Every name and number is drawn at random."""
+
+from faker import Faker
+
+_TREATMENTS = {
+    "asthma": ("salbutamol", "budesonide"),
+    "diabetes": ("metformin", "insulin"),
+    "hypertension": ("lisinopril", "amlodipine"),
+    "depression": ("sertraline", "fluoxetine"),
+    "epilepsy": ("lamotrigine", "valproate"),
+    "migraine": ("sumatriptan", "propranolol"),
+    "arthritis": ("naproxen", "ibuprofen"),
+    "pneumonia": ("amoxicillin", "doxycycline"),
+    "heart failure": ("furosemide", "bisoprolol"),
+    "gout": ("allopurinol", "colchicine"),
+}
+_TEMPLATES = (
+    "Patient {name}, age {age}, MRN {number}, has {condition} and takes {drug}. Phone {phone}.",
+    "{name} (MRN {number}), {age}, was seen for {condition} and started on {drug}. Call {phone}.",
+    "MRN {number}: {name}, aged {age}, continues {drug} for {condition}. Contact {phone}.",
+)
+
+
+def clinical_records(count: int, seed: int) -> list[str]:
+    fake = Faker("en_US", use_weighting=False)
+    fake.seed_instance(seed)
+    records = []
+    for _ in range(count):
+        condition = fake.random.choice(list(_TREATMENTS))
+        records.append(
+            fake.random.choice(_TEMPLATES).format(
+                name=f"{fake.first_name()} {fake.last_name()}",
+                age=fake.random_int(18, 95),
+                number=fake.numerify("%######"),
+                condition=condition,
+                drug=fake.random.choice(_TREATMENTS[condition]),
+                phone=fake.numerify("555-####"),
+            )
+        )
+    return records

@@ -1,0 +1,36 @@
+"""A record in one of TRL's three shapes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Completion:
+    prompt: str
+    completion: str
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Chat:
+    messages: tuple[Message, ...]
+    context: int = 0  # this many opening messages are a prompt: never scored, whoever speaks
+
+    def is_scored(self, index: int) -> bool:
+        return index >= self.context and self.messages[index].role == "assistant"
+
+
+Record = str | Completion | Chat
+Shape = Literal["text", "prompt and completion", "messages"]
+
+
+def scored_text(record: Record) -> str:
+    """The part of a record that the loss covers."""
+    if isinstance(record, Chat):
+        return "\n".join(m.content for i, m in enumerate(record.messages) if record.is_scored(i))
+    return record if isinstance(record, str) else record.completion

@@ -1,0 +1,1 @@
+"""Hugging Face causal language models: load, encode, batch and score."""

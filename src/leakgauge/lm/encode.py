@@ -1,0 +1,112 @@
+"""Records to tokens and loss masks. A record's encoding depends on that record alone."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jinja2 import TemplateError
+from numpy.typing import NDArray
+
+from leakgauge.data.records import Chat, Completion, Record
+from leakgauge.errors import LeakgaugeError, first_line
+from leakgauge.lm.load import Tokenizer
+
+# For tokenizers without a chat template. It is saved with the tuned model.
+PLAIN_TEMPLATE = (
+    "{% for m in messages %}{{ m.role | capitalize }}:\n{{ m.content }}"
+    "{{ eos_token if m.role == 'assistant' else '' }}\n{% endfor %}"
+    "{% if add_generation_prompt %}Assistant:\n{% endif %}"
+)
+_MARK = "\ue000leakgauge\ue001"
+_CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class Example:
+    ids: NDArray[np.int32]
+    scored: NDArray[np.bool_]  # whether the loss covers each token; never the first
+    cut: int = 0  # tokens lost to the length limit
+
+    @property
+    def inputs(self) -> NDArray[np.int32]:
+        """The last token predicts nothing, so the model need not read it."""
+        return self.ids[:-1]
+
+    @property
+    def targets(self) -> NDArray[np.int32]:
+        return self.ids[self.scored]
+
+
+def encode(records: Sequence[Record], tokenizer: Tokenizer, max_length: int) -> list[Example]:
+    """One example per record. One whose scored tokens were all cut has no tokens."""
+    examples = []
+    for start in range(0, len(records), _CHUNK):
+        chunk = records[start : start + _CHUNK]
+        plain = iter(_encode_plain([r for r in chunk if not isinstance(r, Chat)], tokenizer))
+        for number, record in enumerate(chunk, start + 1):
+            ids, scored = _encode_chat(record, tokenizer, number) if isinstance(record, Chat) else next(plain)
+            mask = np.array([False, *scored[1:max_length]])
+            end = int(np.flatnonzero(mask).max(initial=-1)) + 1
+            examples.append(Example(np.array(ids[:end], np.int32), mask[:end], max(len(ids) - max_length, 0)))
+    return examples
+
+
+def _encode_plain(
+    records: Sequence[str | Completion], tokenizer: Tokenizer
+) -> list[tuple[list[int], list[bool]]]:
+    if not records:
+        return []
+    pairs = [("", r) if isinstance(r, str) else (r.prompt, r.completion) for r in records]
+    # Prompts are tokenized alone, as they will be at inference. A special token's name stays text.
+    prompts, completions = (
+        tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True).input_ids
+        for texts in zip(*pairs, strict=True)
+    )
+    end, bos = tokenizer.eos_token_id, tokenizer.bos_token_id
+    opening = [bos] if tokenizer("a").input_ids[0] == bos else []
+    encoded = []
+    for prompt, completion in zip(prompts, completions, strict=True):
+        # A bare text gets a start token too, so that its first word is learned and attacked.
+        context = opening + prompt or [end if bos is None else bos]
+        encoded.append(([*context, *completion, end], [False] * len(context) + [True] * (len(completion) + 1)))
+    return encoded
+
+
+def _encode_chat(chat: Chat, tokenizer: Tokenizer, number: int) -> tuple[list[int], list[bool]]:
+    text, spans = _render(chat, tokenizer, number)
+    encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+    starts, ends = np.array(encoded.offset_mapping).T
+    scored = np.zeros(len(starts), np.bool_)
+    for start, end in spans:
+        # The turn ends with the first token after it that is not white space, if that one is special.
+        last = after = int(np.searchsorted(starts, end))
+        while last < len(starts) - 1 and not text[starts[last] : ends[last]].strip():
+            last += 1
+        closed = last < len(starts) and encoded.input_ids[last] in tokenizer.added_tokens_decoder
+        scored[np.searchsorted(ends, start, side="right") : (last if closed else after) + 1] = True
+    return encoded.input_ids, scored.tolist()
+
+
+def _render(chat: Chat, tokenizer: Tokenizer, number: int) -> tuple[str, list[tuple[int, int]]]:
+    """The chat as text, and the scored turns' places in it, found by rendering marks around them."""
+    if not tokenizer.chat_template:
+        tokenizer.chat_template = PLAIN_TEMPLATE
+
+    def render(mark: str) -> str:
+        messages = []
+        for index, message in enumerate(chat.messages):
+            content, core = message.content, message.content.strip()
+            if chat.is_scored(index):  # inside the white space, which some templates trim
+                content = content.replace(core, mark + core + mark, 1)
+            messages.append({"role": message.role, "content": content})
+        try:
+            return str(tokenizer.apply_chat_template(messages, tokenize=False))
+        except TemplateError as error:
+            raise LeakgaugeError(f"the chat template refuses record {number}: {first_line(error)}") from error
+
+    text, marked = render(""), render(_MARK)
+    places = [m.start() - i * len(_MARK) for i, m in enumerate(re.finditer(_MARK, marked))]
+    if marked.replace(_MARK, "") != text or len(places) % 2:
+        raise LeakgaugeError(f"the chat template rewrites the assistant's words in record {number}")
+    return text, list(zip(places[::2], places[1::2], strict=True))

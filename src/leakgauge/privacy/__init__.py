@@ -1,0 +1,1 @@
+"""The trusted core: everything that the guarantee rests on."""

@@ -1,0 +1,66 @@
+"""The frozen description of a mechanism, from which both its execution and its price follow."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral
+
+from leakgauge.errors import UsageError
+
+# Past these limits dp-accounting stalls or runs out of memory.
+MAX_STEPS = 1_000_000
+MAX_GROUP_SIZE = 1024
+MIN_NOISE = 0.1
+MAX_NOISE = 1e6
+MIN_SAMPLING_RATE = 1e-9
+
+
+@dataclass(frozen=True)
+class Event:
+    """`steps` Gaussian releases of a sum, each over a fresh Poisson sample of the records."""
+
+    sampling_rate: float
+    noise_multiplier: float
+    steps: int
+    group_size: int = 1
+
+    def __post_init__(self) -> None:
+        # Each test is written so that NaN fails it.
+        if not MIN_SAMPLING_RATE <= self.sampling_rate <= 1:
+            raise UsageError(
+                f"the sampling rate must be from {MIN_SAMPLING_RATE:g} to 1, not {self.sampling_rate}"
+            )
+        if not (isinstance(self.steps, Integral) and 1 <= self.steps <= MAX_STEPS):
+            raise UsageError(f"steps must be a whole number from 1 to {MAX_STEPS:,}, not {self.steps}")
+        if not (isinstance(self.group_size, Integral) and 1 <= self.group_size <= MAX_GROUP_SIZE):
+            raise UsageError(
+                f"the group size must be a whole number from 1 to {MAX_GROUP_SIZE}, not {self.group_size}"
+            )
+        if not least_noise(self.group_size) <= self.noise_multiplier <= MAX_NOISE:
+            raise UsageError(
+                f"the noise multiplier must be from {least_noise(self.group_size):g} to {MAX_NOISE:g}, "
+                f"not {self.noise_multiplier}"
+            )
+
+
+def least_noise(group_size: int) -> float:
+    return MIN_NOISE if group_size == 1 else max(3 * MIN_NOISE, group_size / 32)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One DP-SGD training. No field may depend on the private data except through a noised answer."""
+
+    sampling_rate: float
+    noise_multiplier: float
+    steps: int
+    clip_norm: float
+    divisor: float
+
+    def __post_init__(self) -> None:
+        _ = self.event
+        if not (0 < self.clip_norm < math.inf and 0 < self.divisor < math.inf):
+            raise UsageError("the clip norm and the divisor must be positive and finite")
+
+    @property
+    def event(self) -> Event:
+        return Event(self.sampling_rate, self.noise_multiplier, self.steps)

@@ -1,0 +1,23 @@
+"""Progress goes to standard error, so that standard output holds only the result."""
+
+import logging
+import sys
+from typing import NoReturn
+
+from tqdm.auto import tqdm
+
+log = logging.getLogger("leakgauge")
+
+
+def bar(description: str, total: int, unit: str) -> "tqdm[NoReturn]":
+    """A bar with the time left; it is silent when the logger is above INFO."""
+    return tqdm(
+        desc=description,
+        total=total,
+        unit=unit,
+        unit_scale=total > 10_000,
+        smoothing=0.05,
+        mininterval=0.2 if sys.stderr.isatty() else 20,
+        maxinterval=60,
+        disable=log.level > logging.INFO,
+    )

@@ -1,0 +1,1 @@
+"""Stored results, and their rendering as text and HTML."""

@@ -1,0 +1,119 @@
+"""The run folder: stages stored under a hash of their inputs, written whole or not at all."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from leakgauge.errors import LeakgaugeError
+
+FORMAT_VERSION = 1
+_MARKER = "leakgauge.json"
+T = TypeVar("T")
+
+
+def digest(*inputs: Any) -> str:
+    return hashlib.sha256(json.dumps(to_jsonable_python(inputs), sort_keys=True).encode()).hexdigest()
+
+
+def digest_folder(folder: Path) -> str:
+    files = {}
+    for path in sorted(folder.iterdir()):
+        if path.is_file():
+            with path.open("rb") as file:
+                files[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digest(files)
+
+
+def write_text(path: Path, text: str) -> None:
+    partial = path.with_name(path.name + ".partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(to_jsonable_python(value), indent=2, allow_nan=False) + "\n")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    try:
+        return TypeAdapter(kind).validate_json(path.read_bytes())
+    except ValueError as error:
+        raise LeakgaugeError(f"{path} is damaged") from error
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Path
+
+    @property
+    def private(self) -> Path:
+        return self.root / "private"
+
+    @property
+    def release(self) -> Path:
+        return self.root / "release"
+
+    def stage(self, name: str, inputs: Any, build: Callable[[Path], object]) -> Path:
+        """The folder that `build` fills for these inputs; built only if it is not there yet."""
+        folder = self.private / "stages" / f"{name}-{digest(FORMAT_VERSION, inputs)[:20]}"
+        if not folder.exists():
+            self._build(folder, build)
+        return folder
+
+    def value(self, name: str, inputs: Any, kind: type[T], compute: Callable[[], T]) -> T:
+        """A stage that holds one JSON value."""
+        folder = self.stage(name, inputs, lambda partial: write_json(partial / "value.json", compute()))
+        return read_json(folder / "value.json", kind)
+
+    def publish(self, build: Callable[[Path], object]) -> None:
+        self.withdraw()
+        self._build(self.release, build)
+
+    def withdraw(self) -> None:
+        """Move an earlier release into `private/`, so that it cannot be mistaken for this run's."""
+        if self.release.exists():
+            shelf = self.private / "earlier-releases"
+            shelf.mkdir(exist_ok=True)
+            self.release.rename(shelf / str(max((int(p.name) for p in shelf.glob("[0-9]*")), default=0) + 1))
+
+    def _build(self, folder: Path, build: Callable[[Path], object]) -> None:
+        partial = self.private / "partial" / folder.name
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        build(partial)
+        folder.parent.mkdir(exist_ok=True)
+        partial.rename(folder)
+
+
+def is_run_folder(root: Path) -> bool:
+    return (root / _MARKER).is_file()
+
+
+@contextmanager
+def open_run(root: Path) -> Iterator[RunFolder]:
+    """Create or reopen a run folder, and hold its lock."""
+    if not is_run_folder(root):
+        if root.exists() and (not root.is_dir() or any(root.iterdir())):
+            raise LeakgaugeError(f"{root} holds files that leakgauge did not write; choose another --out")
+        root.mkdir(parents=True, exist_ok=True)
+        write_json(root / _MARKER, {"format_version": FORMAT_VERSION})
+    if read_json(root / _MARKER, dict[str, int]).get("format_version") != FORMAT_VERSION:
+        raise LeakgaugeError(f"{root} was written by a newer leakgauge; upgrade to open it")
+    folder = RunFolder(root.resolve())
+    folder.private.mkdir(mode=0o700, exist_ok=True)
+    folder.private.chmod(0o700)
+    try:
+        lock = FileLock(folder.private / "lock").acquire(blocking=False)
+    except Timeout:
+        raise LeakgaugeError(f"another leakgauge command is using {root}") from None
+    with lock:
+        yield folder

@@ -1,0 +1,1 @@
+"""Per-record gradients, their self-check and the optimizer loop."""

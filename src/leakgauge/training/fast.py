@@ -1,0 +1,82 @@
+"""The fast path: one backward pass that computes no weight gradients gives every record's gradient."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leakgauge.lm.encode import Example
+from leakgauge.privacy import ghost
+from leakgauge.privacy.ghost import GhostGradients, Layout, Outer, ParameterGradients
+from leakgauge.training.packing import packed_hidden_states
+from leakgauge.training.taps import Uses, tapped
+from leakgauge.training.weights import Trainable
+
+_HEAD_BLOCK = 512
+
+
+def fast_gradients(trainable: Trainable, batch: Sequence[Example], bf16: bool) -> GhostGradients:
+    """The gradient of each record's mean loss. Trust it only on a model that passed the self-check."""
+    network = trainable.network
+    layout = Layout([len(example.inputs) for example in batch], network.device)
+    with tapped(network.base_model, layout) as taps, torch.autocast(network.device.type, torch.bfloat16, bf16):
+        hidden = packed_hidden_states(network, batch, layout)
+    with torch.no_grad():
+        hidden_gradient, uses = _head(network.get_output_embeddings(), hidden, batch, bf16)
+    # Asked only for gradients at the taps, autograd skips the weights' own.
+    gradients = list(torch.autograd.grad([hidden], [tap.edge for tap in taps], [hidden_gradient]))
+    with torch.no_grad():
+        while taps:
+            uses += taps.pop().uses(gradients.pop())
+        return GhostGradients(_by_parameter(trainable, uses), ghost.BF16_MARGIN if bf16 else ghost.FP32_MARGIN)
+
+
+def _head(head: torch.nn.Linear, hidden: Tensor, batch: Sequence[Example], bf16: bool) -> tuple[Tensor, Uses]:
+    """Cross-entropy's gradient, softmax minus one-hot, computed in place at scored positions only."""
+    device = hidden.device
+    rows = torch.from_numpy(np.flatnonzero(np.concatenate([e.scored[1:] for e in batch]))).to(device)
+    targets = torch.from_numpy(np.concatenate([e.targets for e in batch])).long().to(device)
+    layout = Layout([int(e.scored.sum()) for e in batch], device)
+    share = 1 / layout.real.sum(1, keepdim=True)[layout.unit]  # the loss is each record's own mean
+    inputs, weight = hidden[rows].float(), head.weight.detach()
+    if bf16:
+        # Softmax ignores a shift. Without one, bf16 rounds GPT-2's logits (near -100) by up to 0.25.
+        weight = torch.sub(weight, weight.mean(0), out=torch.empty_like(weight, dtype=torch.bfloat16))
+    logits = _logits(inputs.to(weight.dtype), weight)
+    if head.bias is not None:
+        logits += head.bias
+    errors = torch.softmax(logits, -1, out=logits)
+    errors[torch.arange(len(targets), device=device), targets] -= 1
+    gradient = torch.zeros_like(hidden).index_copy_(0, rows, (errors @ weight * share).to(hidden.dtype))
+    uses: Uses = []
+    if head.weight.requires_grad:
+        uses.append((head.weight, Outer(layout, errors, inputs * share)))
+        if head.bias is not None:
+            uses.append((head.bias, layout.sum(errors * share)))
+    return gradient, uses
+
+
+def _logits(inputs: Tensor, weight: Tensor) -> Tensor:
+    if not (inputs.is_cpu and inputs.dtype == torch.float32):
+        return inputs @ weight.T
+    # MKL is faster on blocks that stay in cache than on one product as wide as a vocabulary.
+    logits = inputs.new_empty(len(inputs), len(weight))
+    for block, out in zip(weight.split(_HEAD_BLOCK), logits.split(_HEAD_BLOCK, dim=1), strict=True):
+        out.copy_(inputs @ block.T)
+    return logits
+
+
+def _by_parameter(trainable: Trainable, uses: Uses) -> list[ParameterGradients]:
+    outers: dict[Tensor, list[Outer]] = defaultdict(list)
+    formed: dict[Tensor, Tensor] = {}
+    for parameter, use in uses:
+        if isinstance(use, Outer):
+            outers[parameter].append(use)
+        else:
+            formed[parameter] = formed[parameter] + use if parameter in formed else use
+    return [
+        *(ParameterGradients(trainable.spans[p], gradients) for p, gradients in formed.items()),
+        *(ParameterGradients(trainable.spans[p], ghost.compact(group)) for p, group in outers.items()),
+    ]

@@ -1,0 +1,106 @@
+"""Before training, prove the fast path on the user's own model and public text, or do without it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+
+from leakgauge.errors import LeakgaugeError, first_line
+from leakgauge.lm.encode import Example
+from leakgauge.privacy.ghost import GhostGradients
+from leakgauge.training.exact import exact_gradients
+from leakgauge.training.fast import fast_gradients
+from leakgauge.training.packing import attention_window
+from leakgauge.training.taps import Unsupported
+from leakgauge.training.weights import Trainable
+
+# Unequal lengths and repeated words, which exercise padding and the cross term of tied embeddings.
+PROBES = (
+    "The ferry left at nine, and the next ferry left at ten, in the rain.",
+    "Salt the water, then salt the beans.",
+    "No, no, not yet.",
+)
+# Rounding alone puts two float32 gradients of pythia-70m 0.5% apart. The guarantee rests on the two
+# stricter checks below: the norm of what is added, and independence from the other records.
+FP32_TOLERANCE = 0.02
+BF16_TOLERANCE = 0.1
+
+
+@dataclass(frozen=True)
+class SelfCheck:
+    """The gradient path to train on, and the evidence for it."""
+
+    path: Literal["fast", "exact"]
+    precision: Literal["fp32", "bf16"]
+    gradient_error: float | None = None  # the worst record's distance from plain autograd, relative
+    norm_error: float | None = None  # how far a reported norm is from that of the gradient added
+    note: str | None = None
+
+
+def self_check(trainable: Trainable, probes: Sequence[Example], bf16: bool, max_length: int) -> SelfCheck:
+    with _nonzero_adapters(trainable):
+        try:
+            if (window := attention_window(trainable.network)) and window < max_length:
+                raise Unsupported(f"--max-length is above the model's attention window of {window}")
+            check = _compare(trainable, probes, bf16=False)
+        # An architecture that the fast path does not know can fail in any way; none of them is fatal.
+        except Exception as error:
+            if not exact_gradients(trainable, probes[0]).norms().isfinite():
+                raise LeakgaugeError("the model's gradients are not finite on plain text") from error
+            return SelfCheck("exact", "fp32", note=first_line(error))
+        try:
+            return _compare(trainable, probes, bf16=True) if bf16 else check
+        except (Unsupported, RuntimeError) as error:
+            return replace(check, note=f"in bf16, {first_line(error)}")
+
+
+def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> SelfCheck:
+    fast = fast_gradients(trainable, probes, bf16)
+    norms, total = fast.norms(), trainable.new_gradient()
+    gradient_errors, norm_errors = [], []
+    for unit, weights in enumerate(torch.eye(len(probes), device=total.device)):
+        fast.add_to(total.zero_(), weights)
+        norm_errors.append(abs(_norm(total) / float(norms[unit]) - 1))
+        exact = exact_gradients(trainable, probes[unit])
+        _check_coverage(fast, exact)
+        exact.add_to(total, -weights[unit, None])
+        gradient_errors.append(_norm(total) / float(exact.norms()))
+    gradient_error, norm_error = float(np.max(gradient_errors)), float(np.max(norm_errors))
+    if not gradient_error <= (BF16_TOLERANCE if bf16 else FP32_TOLERANCE):
+        raise Unsupported(f"the fast gradients differ from autograd's by {gradient_error:.1e}")
+    if not norm_error <= fast.margin / 2:
+        raise Unsupported(f"the fast norms are off by {norm_error:.1e}")
+    # With the same shapes, the middle record must not notice that its neighbours' words changed.
+    others = [p if i == 1 else replace(p, ids=np.roll(p.ids, 2)) for i, p in enumerate(probes)]
+    if not abs(float(fast_gradients(trainable, others, bf16).norms()[1] / norms[1]) - 1) <= 1e-5:
+        raise Unsupported("records in one batch influence each other")
+    return SelfCheck("fast", "bf16" if bf16 else "fp32", gradient_error, norm_error)
+
+
+def _check_coverage(fast: GhostGradients, exact: GhostGradients) -> None:
+    """A missed weight with a small gradient would pass the tolerance, and then train on noise alone."""
+    seen = {parameter.span.start for parameter in fast.parameters}
+    missed = [parameter for parameter in exact.parameters if parameter.span.start not in seen]
+    if missed and replace(exact, parameters=missed).norms().any():
+        raise Unsupported("a trainable weight is used outside its own layer")
+
+
+def _norm(flat: torch.Tensor) -> float:
+    return float(torch.stack([block.double().norm() for block in flat.split(1 << 20)]).norm())
+
+
+@contextmanager
+def _nonzero_adapters(trainable: Trainable) -> Iterator[None]:
+    """LoRA's B starts at zero, which makes A's gradient zero and would leave it unchecked."""
+    zeros = [p for name, p in trainable.model.named_parameters() if "lora_B" in name and not p.any()]
+    generator = torch.Generator().manual_seed(0)
+    for parameter in zeros:
+        parameter.data.copy_(torch.randn(parameter.shape, generator=generator) * 0.01)
+    try:
+        yield
+    finally:
+        for parameter in zeros:
+            parameter.data.zero_()

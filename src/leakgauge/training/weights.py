@@ -1,0 +1,35 @@
+"""Which weights train, and their places in one flat gradient."""
+
+import warnings
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+
+from leakgauge.lm.load import Model
+
+
+@dataclass(frozen=True)
+class Trainable:
+    model: Model  # with its adapter, if any: this is what gets saved
+    network: Model  # the transformers model inside it
+    spans: dict[torch.Tensor, slice]  # a tied weight appears once
+
+    def new_gradient(self) -> torch.Tensor:
+        return torch.zeros(sum(p.numel() for p in self.spans), device=self.network.device)
+
+
+def make_trainable(model: Model, lora_r: int | None, seed: int) -> Trainable:
+    """Train every weight, or LoRA adapters of this rank on every linear layer but the head."""
+    network = model
+    if lora_r is not None:
+        from peft import LoraConfig, get_peft_model
+
+        config = LoraConfig(r=lora_r, lora_alpha=2 * lora_r, target_modules="all-linear", task_type="CAUSAL_LM")
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message="fan_in_fan_out")  # PEFT corrects it for GPT-2
+            torch.default_generator.manual_seed(seed)
+            model = get_peft_model(model, config).eval()
+    parameters = [p for p in model.parameters() if p.requires_grad]
+    ends = accumulate(p.numel() for p in parameters)
+    return Trainable(model, network, {p: slice(e - p.numel(), e) for p, e in zip(parameters, ends, strict=True)})
