@@ -25,12 +25,16 @@ def digest(*inputs: Any) -> str:
 
 
 def digest_folder(folder: Path) -> str:
+    return digest(_digests(folder, "*"))
+
+
+def _digests(folder: Path, pattern: str) -> dict[str, str]:
     files = {}
-    for path in sorted(folder.iterdir()):
+    for path in folder.glob(pattern):
         if path.is_file():
             with path.open("rb") as file:
-                files[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digest(files)
+                files[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+    return files
 
 
 def write_text(path: Path, text: str) -> None:
@@ -66,7 +70,8 @@ class RunFolder:
         """The folder that `build` fills for these inputs; built only if it is not there yet."""
         folder = self.private / "stages" / f"{name}-{digest(FORMAT_VERSION, inputs)[:20]}"
         if not folder.exists():
-            self._build(folder, build)
+            folder.parent.mkdir(exist_ok=True)
+            self._build(folder.name, build).rename(folder)
         return folder
 
     def value(self, name: str, inputs: Any, kind: type[T], compute: Callable[[], T]) -> T:
@@ -75,8 +80,13 @@ class RunFolder:
         return read_json(folder / "value.json", kind)
 
     def publish(self, build: Callable[[Path], object]) -> None:
-        self.withdraw()
-        self._build(self.release, build)
+        """Make `release/` what `build` writes. An identical release is left as it is."""
+        partial = self._build("release", build)
+        if self.release.exists() and _digests(self.release, "**/*") == _digests(partial, "**/*"):
+            shutil.rmtree(partial)
+        else:
+            self.withdraw()
+            partial.rename(self.release)
 
     def withdraw(self) -> None:
         """Move an earlier release into `private/`, so that it cannot be mistaken for this run's."""
@@ -85,13 +95,12 @@ class RunFolder:
             shelf.mkdir(exist_ok=True)
             self.release.rename(shelf / str(max((int(p.name) for p in shelf.glob("[0-9]*")), default=0) + 1))
 
-    def _build(self, folder: Path, build: Callable[[Path], object]) -> None:
-        partial = self.private / "partial" / folder.name
+    def _build(self, name: str, build: Callable[[Path], object]) -> Path:
+        partial = self.private / "partial" / name
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
         build(partial)
-        folder.parent.mkdir(exist_ok=True)
-        partial.rename(folder)
+        return partial
 
 
 def is_run_folder(root: Path) -> bool:

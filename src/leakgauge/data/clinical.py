@@ -15,9 +15,9 @@ _TREATMENTS = {
     "gout": ("allopurinol", "colchicine"),
 }
 _TEMPLATES = (
-    "Patient {name}, age {age}, MRN {number}, has {condition} and takes {drug}. Phone {phone}.",
-    "{name} (MRN {number}), {age}, was seen for {condition} and started on {drug}. Call {phone}.",
-    "MRN {number}: {name}, aged {age}, continues {drug} for {condition}. Contact {phone}.",
+    "Patient {name}, MRN {number}, age {age}, takes {drug} for {condition}.",
+    "{name} (MRN {number}), {age}, has {condition} and is on {drug}.",
+    "MRN {number}: {name}, {condition}, started {drug}. Phone {phone}.",
 )
 
 

@@ -27,10 +27,3 @@ class Chat:
 
 Record = str | Completion | Chat
 Shape = Literal["text", "prompt and completion", "messages"]
-
-
-def scored_text(record: Record) -> str:
-    """The part of a record that the loss covers."""
-    if isinstance(record, Chat):
-        return "\n".join(m.content for i, m in enumerate(record.messages) if record.is_scored(i))
-    return record if isinstance(record, str) else record.completion

@@ -69,7 +69,9 @@ def _encode_plain(
     for prompt, completion in zip(prompts, completions, strict=True):
         # A bare text gets a start token too, so that its first word is learned and attacked.
         context = opening + prompt or [end if bos is None else bos]
-        encoded.append(([*context, *completion, end], [False] * len(context) + [True] * (len(completion) + 1)))
+        encoded.append(
+            ([*context, *completion, end], [False] * len(context) + [True] * (len(completion) + 1))
+        )
     return encoded
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 from transformers.activations import NewGELUActivation
+from transformers.utils.hub import cached_file
 
 from leakgauge import store
 from leakgauge.errors import LeakgaugeError, first_line
@@ -58,17 +59,17 @@ def open_base(name: str) -> Base:
     if local:
         return Base(str(Path(name).resolve()), store.digest_folder(Path(name)), config, tokenizer)
     # The hub's cache keeps each file in a folder named after its commit.
-    commit = Path(str(transformers.utils.cached_file(name, "config.json"))).parent.name
+    commit = Path(str(cached_file(name, "config.json"))).parent.name
     return Base(name, commit, config, tokenizer)
 
 
 def load_model(name: str, device: torch.device, revision: str | None = None) -> Model:
     """The model in float32, whatever its checkpoint holds, and without dropout."""
     with _loading(name):
-        model: Model
-        model, found = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name, revision=revision, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
+    model, found = loaded
     if found["missing_keys"]:  # transformers would fill them with random numbers
         raise LeakgaugeError(f"{name!r} lacks weights for {min(found['missing_keys'])}")
     for module in list(model.modules()):
@@ -108,5 +109,5 @@ def choose_device(choice: str) -> torch.device:
 def has_bf16(device: torch.device) -> bool:
     """Whether bf16 products run in hardware. Emulated, they are slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())

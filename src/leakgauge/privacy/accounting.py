@@ -17,7 +17,7 @@ from leakgauge.privacy.plan import MAX_NOISE, Event, least_noise
 MIN_DELTA = 1e-12  # below this, rounding in the FFT swamps delta
 MIN_EPSILON = 1e-3
 MAX_EPSILON = 1000.0
-_TOLERANCE = 1e-3  # of a calibrated noise multiplier, relative
+_TOLERANCE = 2e-4  # of a calibrated noise multiplier, relative
 
 
 @dataclass(frozen=True)
@@ -132,8 +132,9 @@ def _grid(event: Event) -> tuple[float, float]:
     counts = np.arange(k + 1)
     exponents = stats.binom.logpmf(counts, k, q) + counts * (10 * sigma + k - counts / 2) / sigma**2
     span = float(np.logaddexp.reduce(exponents))
-    points = 300_000 if k == 1 else 20_000
-    return min(spread / 10, 0.01), max(span / points, span * event.steps * q / 3e7, 1e-9)
+    # Each grid point of a mixture costs ten times as much, so groups settle for about 0.4%.
+    fineness, points = (10, 300_000) if k == 1 else (5, 20_000)
+    return min(spread / fineness, 0.01), max(span / points, span * event.steps * q / 3e7, 1e-9)
 
 
 def _distribution(event: Event, grid: float) -> Any:
@@ -147,6 +148,9 @@ def _distribution(event: Event, grid: float) -> Any:
     else:  # Charles et al. 2024: a step holds Binomial(k, q) of the group's records
         counts = list(range(k + 1))
         step = pld.from_mixture_gaussian_mechanism(
-            sigma, counts, stats.binom.pmf(counts, k, q).tolist(), value_discretization_interval=grid
+            sigma,
+            counts,
+            np.asarray(stats.binom.pmf(counts, k, q)).tolist(),
+            value_discretization_interval=grid,
         )
     return step.self_compose(int(event.steps))

@@ -1,7 +1,7 @@
 """Per-unit gradients kept in factored form ("ghost clipping").
 
 Each use of a weight matrix contributes Σ_t left_t ⊗ right_t to its gradient, summed over a unit's
-tokens. The inner product of two uses is ⟨L L′ᵀ, R R′ᵀ⟩, so norms need only token-by-token Gram
+tokens. The inner product of two uses is ⟨L₁L₂ᵀ, R₁R₂ᵀ⟩, so norms need only token-by-token Gram
 matrices. Summing over all pairs of uses gives the cross terms of tied weights.
 """
 
@@ -33,7 +33,7 @@ class Layout:
 
     def pad(self, x: Tensor) -> Tensor:
         """[tokens, ...] to [units, longest, ...]."""
-        return x.index_select(0, self.rows.flatten()).unflatten(0, tuple(self.rows.shape))
+        return x.index_select(0, self.rows.flatten()).view(*self.rows.shape, *x.shape[1:])
 
     def sum(self, x: Tensor) -> Tensor:
         """[tokens, width] to [units, width]."""
@@ -137,7 +137,7 @@ def _inner(a: Outer, b: Outer) -> Tensor:
 
 def _squared_norms(uses: Sequence[Outer] | Tensor) -> Tensor:
     if isinstance(uses, Tensor):
-        return torch.linalg.vector_norm(uses, dim=1).square()
+        return torch.square(torch.linalg.vector_norm(uses, dim=1))
     pairs = combinations_with_replacement(uses, 2)
     return torch.stack([_inner(a, b) if a is b else 2 * _inner(a, b) for a, b in pairs]).sum(0)
 

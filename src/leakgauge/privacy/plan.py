@@ -64,3 +64,35 @@ class Plan:
     @property
     def event(self) -> Event:
         return Event(self.sampling_rate, self.noise_multiplier, self.steps)
+
+
+@dataclass(frozen=True)
+class CountPlan:
+    """One noised count of the records. Later settings adapt to it, so its cost is fixed beforehand."""
+
+    epsilon: float
+    delta: float
+    noise_multiplier: float
+
+
+@dataclass(frozen=True)
+class GaugePlan:
+    """The two noised gauges of each rung. The floors stand in for the exact sizes, which are private."""
+
+    noise_multiplier: float
+    rungs: int
+    member_floor: int
+    held_out_floor: int
+    gain_clip: float = 0.5  # nats per token
+
+    @property
+    def event(self) -> Event:
+        return Event(1.0, self.noise_multiplier, 2 * self.rungs)
+
+    @property
+    def advantage_sensitivity(self) -> float:
+        return 1 / min(self.member_floor, self.held_out_floor)
+
+    @property
+    def gain_sensitivity(self) -> float:
+        return 2 * self.gain_clip / (self.held_out_floor + 1)

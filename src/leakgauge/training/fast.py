@@ -21,7 +21,10 @@ def fast_gradients(trainable: Trainable, batch: Sequence[Example], bf16: bool) -
     """The gradient of each record's mean loss. Trust it only on a model that passed the self-check."""
     network = trainable.network
     layout = Layout([len(example.inputs) for example in batch], network.device)
-    with tapped(network.base_model, layout) as taps, torch.autocast(network.device.type, torch.bfloat16, bf16):
+    with (
+        tapped(network.base_model, layout) as taps,
+        torch.autocast(network.device.type, torch.bfloat16, bf16),
+    ):
         hidden = packed_hidden_states(network, batch, layout)
     with torch.no_grad():
         hidden_gradient, uses = _head(network.get_output_embeddings(), hidden, batch, bf16)
@@ -30,7 +33,9 @@ def fast_gradients(trainable: Trainable, batch: Sequence[Example], bf16: bool) -
     with torch.no_grad():
         while taps:
             uses += taps.pop().uses(gradients.pop())
-        return GhostGradients(_by_parameter(trainable, uses), ghost.BF16_MARGIN if bf16 else ghost.FP32_MARGIN)
+        return GhostGradients(
+            _by_parameter(trainable, uses), ghost.BF16_MARGIN if bf16 else ghost.FP32_MARGIN
+        )
 
 
 def _head(head: torch.nn.Linear, hidden: Tensor, batch: Sequence[Example], bf16: bool) -> tuple[Tensor, Uses]:

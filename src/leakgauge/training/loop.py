@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, count, islice
 
 import numpy as np
@@ -17,17 +16,8 @@ from leakgauge.privacy.mechanism import GradientSource, Mechanism
 from leakgauge.privacy.plan import Plan
 from leakgauge.training.exact import exact_gradients
 from leakgauge.training.fast import fast_gradients
-from leakgauge.training.selfcheck import SelfCheck
+from leakgauge.training.recipe import Ordinary, SelfCheck
 from leakgauge.training.weights import Trainable
-
-
-@dataclass(frozen=True)
-class Ordinary:
-    """Training without privacy: shuffled epochs, no clipping of records and no noise."""
-
-    batch_size: int
-    steps: int
-    seed: int
 
 
 class Gradients:
@@ -55,9 +45,7 @@ class Gradients:
 def fit(gradients: Gradients, plan: Plan | Ordinary, learning_rate: float, description: str) -> float:
     """Train in place, with Adam and a rate that falls linearly to zero. Returns tokens per second."""
     trainable, units = gradients.trainable, len(gradients.examples)
-    total = trainable.new_gradient()
-    for parameter, span in trainable.spans.items():
-        parameter.grad = total[span].view_as(parameter)
+    total = trainable.attach_gradient()
     step = Mechanism(plan, units).step if isinstance(plan, Plan) else _ordinary_step(plan, units)
     optimizer = torch.optim.Adam(list(trainable.spans), learning_rate, fused=True)
     started = time.perf_counter()

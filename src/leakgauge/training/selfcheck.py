@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from leakgauge.privacy.ghost import GhostGradients
 from leakgauge.training.exact import exact_gradients
 from leakgauge.training.fast import fast_gradients
 from leakgauge.training.packing import attention_window
+from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.taps import Unsupported
 from leakgauge.training.weights import Trainable
 
@@ -27,17 +27,6 @@ PROBES = (
 # stricter checks below: the norm of what is added, and independence from the other records.
 FP32_TOLERANCE = 0.02
 BF16_TOLERANCE = 0.1
-
-
-@dataclass(frozen=True)
-class SelfCheck:
-    """The gradient path to train on, and the evidence for it."""
-
-    path: Literal["fast", "exact"]
-    precision: Literal["fp32", "bf16"]
-    gradient_error: float | None = None  # the worst record's distance from plain autograd, relative
-    norm_error: float | None = None  # how far a reported norm is from that of the gradient added
-    note: str | None = None
 
 
 def self_check(trainable: Trainable, probes: Sequence[Example], bf16: bool, max_length: int) -> SelfCheck:

@@ -62,7 +62,7 @@ def _lora_forward(layer: Any, layout: Layout, taps: list[Tap], x: Tensor) -> Ten
     output = nn.functional.linear(rows, base.weight.T if layer.fan_in_fan_out else base.weight, base.bias)
     output.addmm_(low, up.weight.T.contiguous().to(low.dtype))
     taps.append(Tap(get_gradient_edge(output), partial(layer_uses, up, layout, low.detach())))
-    return output.unflatten(0, tuple(x.shape[:-1]))
+    return output.view(*x.shape[:-1], -1)
 
 
 def layer_uses(layer: Any, layout: Layout, x: Tensor, gradient: Tensor) -> Uses:
@@ -93,7 +93,7 @@ def layer_uses(layer: Any, layout: Layout, x: Tensor, gradient: Tensor) -> Uses:
 
 def _sum_by_unit(layout: Layout, x: Tensor, width: int) -> Tensor:
     """Sums over tokens, and over heads where a norm is applied to each."""
-    return layout.sum(x.reshape(len(layout.unit), -1)).unflatten(1, (-1, width)).sum(1)
+    return layout.sum(x.reshape(len(layout.unit), -1)).view(len(layout.lengths), -1, width).sum(1)
 
 
 def _normalised(layer: Any, x: Tensor) -> Tensor:

@@ -18,6 +18,13 @@ class Trainable:
     def new_gradient(self) -> torch.Tensor:
         return torch.zeros(sum(p.numel() for p in self.spans), device=self.network.device)
 
+    def attach_gradient(self) -> torch.Tensor:
+        """A flat gradient of which each weight's `grad` is a view."""
+        total = self.new_gradient()
+        for parameter, span in self.spans.items():
+            parameter.grad = total[span].view_as(parameter)
+        return total
+
 
 def make_trainable(model: Model, lora_r: int | None, seed: int) -> Trainable:
     """Train every weight, or LoRA adapters of this rank on every linear layer but the head."""
@@ -25,11 +32,15 @@ def make_trainable(model: Model, lora_r: int | None, seed: int) -> Trainable:
     if lora_r is not None:
         from peft import LoraConfig, get_peft_model
 
-        config = LoraConfig(r=lora_r, lora_alpha=2 * lora_r, target_modules="all-linear", task_type="CAUSAL_LM")
+        config = LoraConfig(
+            r=lora_r, lora_alpha=2 * lora_r, target_modules="all-linear", task_type="CAUSAL_LM"
+        )
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="fan_in_fan_out")  # PEFT corrects it for GPT-2
             torch.default_generator.manual_seed(seed)
             model = get_peft_model(model, config).eval()
     parameters = [p for p in model.parameters() if p.requires_grad]
     ends = accumulate(p.numel() for p in parameters)
-    return Trainable(model, network, {p: slice(e - p.numel(), e) for p, e in zip(parameters, ends, strict=True)})
+    return Trainable(
+        model, network, {p: slice(e - p.numel(), e) for p, e in zip(parameters, ends, strict=True)}
+    )

@@ -1,0 +1,165 @@
+"""The experiments behind the default learning rate, clip norm, batch size and steps.
+
+    python benchmarks/defaults.py DATA_FOLDER rate clip steps epochs ordinary
+
+Each cell is the fall in loss from the base model, in nats a token: on 100 held-out records, then on
+general text. Records are cut to 24 tokens so that two cores can afford the grid. Finished trials are
+kept in --cache, so the script resumes.
+"""
+
+import argparse
+import csv
+import json
+import logging
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+from leakgauge.data.general import general_text
+from leakgauge.lm.encode import encode
+from leakgauge.lm.load import choose_device, load_model, open_base
+from leakgauge.lm.score import score
+from leakgauge.privacy.accounting import calibrate
+from leakgauge.privacy.plan import Plan
+from leakgauge.training.defaults import private_learning_rate
+from leakgauge.training.loop import Gradients, fit
+from leakgauge.training.recipe import Ordinary, SelfCheck
+from leakgauge.training.weights import make_trainable
+
+MODELS = {"smol": "HuggingFaceTB/SmolLM2-135M", "gpt": "distilbert/distilgpt2"}
+FILES = {
+    "mts": "mts_dialog/MTS-Dialog-TrainingSet.csv",
+    "persuasion": "persuasion_by_user.jsonl",
+    "agnews": "agnews_test.jsonl",
+}
+HELD_OUT = 100
+
+
+@dataclass(frozen=True)
+class Trial:
+    model: str
+    tune: str
+    data: str
+    noise: float  # 0 is ordinary training
+    rate: float
+    steps: int = 16
+    batch: int = 24
+    clip: float = 0.1
+    records: int = 1000
+
+    @property
+    def plan(self):
+        if not self.noise:
+            return Ordinary(self.batch, self.steps, 0)
+        return Plan(self.batch / self.records, self.noise, self.steps, self.clip, self.batch)
+
+
+def accounted(data, steps, batch, epsilon, records=384, clip=0.1):
+    """A trial with the noise that its epsilon needs, at the default learning rate."""
+    trial = Trial(
+        "gpt", "lora", data, calibrate(epsilon, 1e-7, batch / records, steps), 0, steps, batch, clip, records
+    )
+    return replace(trial, rate=float(f"{private_learning_rate(trial.plan, lora=True):.2g}"))
+
+
+def rate_sweep():
+    # The noise stands for the data's size and the budget together: only √steps · batch / noise matters.
+    for data, (noise, rates) in product(
+        FILES, {1.6: (2.5e-3, 5e-3, 1e-2), 0.45: (5e-3, 1e-2, 2e-2), 0.1: (5e-3, 1e-2, 2e-2)}.items()
+    ):
+        yield from (
+            (f"smol lora, noise {noise}", rate, Trial("smol", "lora", data, noise, rate)) for rate in rates
+        )
+    for data, noise, rate in product(FILES, (0.45, 0.1), (5e-4, 1e-3, 2e-3)):
+        yield f"gpt full, noise {noise}", rate, Trial("gpt", "full", data, noise, rate)
+    for rate in (5e-4, 1e-3, 2e-3):
+        yield "smol full, noise 0.45", rate, Trial("smol", "full", "mts", 0.45, rate)
+
+
+def clip_sweep():
+    for data, clip in product(FILES, (0.1, 1, 10)):
+        yield "epsilon 4, one epoch", clip, accounted(data, 16, 24, 4, clip=clip)
+
+
+def steps_sweep():
+    for data, steps in product(FILES, (4, 16, 48)):
+        yield "epsilon 4, one epoch", steps, accounted(data, steps, 384 // steps, 4)
+
+
+def epochs_sweep():
+    for data, epochs in product(FILES, (1, 2, 4)):
+        yield "epsilon 4, 16 steps", epochs, accounted(data, 16, 24 * epochs, 4)
+
+
+def ordinary_sweep():
+    for tune, rates in {"lora": (3e-4, 1e-3, 3e-3), "full": (1e-4, 3e-4, 1e-3)}.items():
+        yield from ((f"gpt {tune}", rate, Trial("gpt", tune, "mts", 0, rate, 24, 16)) for rate in rates)
+
+
+SWEEPS = {
+    "rate": rate_sweep,
+    "clip": clip_sweep,
+    "steps": steps_sweep,
+    "epochs": epochs_sweep,
+    "ordinary": ordinary_sweep,
+}
+
+
+def losses(model, corpora):
+    return np.array([-score(model, examples).log_prob.mean() for examples in corpora], float)
+
+
+@cache
+def prepared(folder, model, data):
+    with (folder / FILES[data]).open(newline="", encoding="utf-8") as file:
+        rows = csv.DictReader(file) if data == "mts" else map(json.loads, file)
+        texts = [row.get("text", row.get("section_text")).strip() for row in rows]
+    texts = [texts[i] for i in np.random.default_rng(0).permutation(len(texts))[:1100]]
+    tokenizer = open_base(MODELS[model]).tokenizer
+    examples = encode(texts, tokenizer, 24)
+    corpora = examples[:HELD_OUT], encode(general_text(), tokenizer, 512)
+    return examples[HELD_OUT:], corpora, losses(load_model(MODELS[model], choose_device("auto")), corpora)
+
+
+def measure(folder, trial):
+    examples, corpora, before = prepared(folder, trial.model, trial.data)
+    lora = trial.tune == "lora"
+    trainable = make_trainable(load_model(MODELS[trial.model], choose_device("auto")), 8 if lora else None, 0)
+    fit(
+        Gradients(trainable, examples[: trial.records], SelfCheck("fast", "fp32")), trial.plan, trial.rate, ""
+    )
+    gain, general = before - losses(trainable.model.merge_and_unload() if lora else trainable.model, corpora)
+    return {"gain": round(gain, 3), "general": round(general, 3)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("sweeps", nargs="+", choices=SWEEPS)
+    parser.add_argument("--cache", type=Path, default=Path("build/defaults.jsonl"))
+    args = parser.parse_args()
+    logging.getLogger("leakgauge").setLevel(logging.WARNING)
+    args.cache.parent.mkdir(exist_ok=True)
+    args.cache.touch()
+    done = {}
+    for row in map(json.loads, args.cache.read_text().splitlines()):
+        figures = {name: row.pop(name) for name in ("gain", "general")}
+        done[Trial(**row)] = figures
+    for name in args.sweeps:
+        table = {}
+        for setting, value, trial in SWEEPS[name]():
+            if trial not in done:
+                done[trial] = measure(args.folder, trial)
+                with args.cache.open("a") as file:
+                    print(json.dumps(asdict(trial) | done[trial]), file=file)
+            row = table.setdefault((setting, value), {"setting": setting, name: f"{value:g}"})
+            row[trial.data] = "{gain:.2f} / {general:.2f}".format(**done[trial])
+        print(tabulate(table.values(), "keys", "github", disable_numparse=True), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+import sys
+
+from leakgauge.cli import main
+
+sys.exit(main())

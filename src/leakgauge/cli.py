@@ -1,0 +1,122 @@
+"""The command line: arguments in, one result out, and an exit code."""
+
+import argparse
+import json
+import logging
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Literal, NoReturn, get_args, get_origin
+
+from pydantic_core import to_json
+
+import leakgauge
+from leakgauge.errors import LeakgaugeError, UsageError, first_line
+from leakgauge.progress import log
+from leakgauge.settings import DEMO_DEFAULTS, OPTIONS, Settings, flag
+
+_COMMANDS = {
+    "demo": "run the LLM-CEG experiment on generated clinical records",
+    "run": "train, attack, gauge and adjust; then report and release",
+    "plan": "show what run would do, and spend nothing",
+    "train": "train one model, with no audit",
+    "account": "find epsilon from the noise, or the noise from epsilon",
+    "report": "rebuild the report of a finished run",
+}
+_VERDICT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="leakgauge",
+        description=leakgauge.__doc__,
+        epilog="Exit codes: 0 pass or done, 1 error, 2 usage, 3 fail, 4 inconclusive.",
+    )
+    parser.add_argument("--version", action="version", version=f"leakgauge {version('leakgauge')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False, argument_default=argparse.SUPPRESS
+        )
+        if name == "account":
+            _add_accounting(command)
+        elif name == "report":
+            command.add_argument("run", metavar="RUN", help="run folder")
+        else:
+            _add_settings(command, name)
+        command.add_argument("--json", action="store_true", help="print the result as one JSON object")
+        command.add_argument("--quiet", action="store_true", help="show no progress")
+    return parser
+
+
+def _add_accounting(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--sampling-rate", type=float, required=True, metavar="Q", help="of Poisson sampling"
+    )
+    command.add_argument("--steps", type=int, required=True, metavar="T")
+    command.add_argument("--delta", type=float, required=True, metavar="D")
+    known = command.add_mutually_exclusive_group(required=True)
+    known.add_argument("--noise-multiplier", type=float, metavar="S", help="find epsilon for this noise")
+    known.add_argument("--epsilon", type=float, metavar="E", help="find the least noise for this epsilon")
+    command.add_argument(
+        "--group-size", type=int, metavar="K", help="records protected together (default: 1)"
+    )
+
+
+def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
+    if name != "demo":
+        command.add_argument("data", metavar="DATA", help="CSV, TSV, JSONL, JSON, Parquet or text file")
+    command.add_argument("--config", metavar="FILE", help="YAML file of options; flags override it")
+    for option in OPTIONS[name]:
+        field = Settings.model_fields[option]
+        text = str(field.description)
+        default = DEMO_DEFAULTS.get(option, field.default) if name == "demo" else field.default
+        if field.annotation is bool:
+            command.add_argument(flag(option), action="store_true", help=text)
+            continue
+        if default is not None:
+            text = f"{text.partition(' (default')[0]} (default: {default})"
+        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else None
+        command.add_argument(flag(option), choices=choices, help=text)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.propagate = False  # dp-accounting's logger adds a handler to the root
+    try:
+        return _dispatch(argv)
+    except (LeakgaugeError, OSError) as error:
+        return _fail(" ".join(str(error).split()), 2 if isinstance(error, UsageError) else 1, argv)
+    except KeyboardInterrupt:
+        return _fail("interrupted; the same command reuses the finished stages", 1, argv)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "memory" not in str(error):
+            raise
+        return _fail(
+            f"out of memory; lower --max-length or use a smaller --model ({first_line(error)})", 1, argv
+        )
+    finally:
+        log.removeHandler(handler)
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    options = vars(_parser().parse_args(argv))
+    command, as_json = options.pop("command"), options.pop("json", False)
+    log.setLevel(logging.WARNING if options.pop("quiet", False) else logging.INFO)
+    result = getattr(leakgauge, command)(**options)
+    print(to_json(result, indent=2, ensure_ascii=True).decode() if as_json else result)
+    return _VERDICT_CODES[result.verdict] if command in ("run", "demo") else 0
+
+
+def _fail(message: str, code: int, argv: Sequence[str]) -> int:
+    print(f"leakgauge: {message}", file=sys.stderr)
+    if "--json" in argv:
+        print(json.dumps({"error": message}))
+    return code

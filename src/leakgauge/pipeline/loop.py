@@ -1,0 +1,134 @@
+"""The LLM-CEG loop: train down the ladder, attack and gauge each model, release the one that passes."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakgauge.auditing import gates, statistics
+from leakgauge.auditing.attacks import attack_scores
+from leakgauge.auditing.gates import Gates, Readings
+from leakgauge.lm.encode import Example
+from leakgauge.lm.stats import TokenStats
+from leakgauge.pipeline import stages
+from leakgauge.pipeline.design import design_run
+from leakgauge.pipeline.prepare import Job
+from leakgauge.privacy import queries
+from leakgauge.privacy.gauges import Scores
+from leakgauge.privacy.plan import GaugePlan
+from leakgauge.progress import log
+from leakgauge.reporting import wording
+from leakgauge.reporting.results import RunResult, Trial
+from leakgauge.store import RunFolder
+from leakgauge.training.recipe import TrainingLog
+
+
+@dataclass(frozen=True)
+class _Audit:
+    """The scored records, and the base model's pass over them."""
+
+    member: NDArray[np.bool_]
+    texts: list[str]
+    reference: TokenStats
+
+    def attacks(self, target: TokenStats) -> dict[str, tuple[Scores, Scores]]:
+        scores = attack_scores(target, self.reference, self.texts)
+        return {name: (s[self.member], s[~self.member]) for name, s in scores.items()}
+
+    def readings(self, target: TokenStats, plan: GaugePlan) -> Readings:
+        return Readings(
+            queries.noised_advantage(self.attacks(target).values(), plan),
+            queries.noised_gain((self.reference.loss - target.loss)[~self.member], plan),
+        )
+
+    def trial(
+        self,
+        name: str,
+        scored: Path,
+        training: TrainingLog | None = None,
+        epsilon: float | None = None,
+        judged: Gates | None = None,
+    ) -> Trial:
+        """Exact figures, for the private report alone."""
+        target, general = stages.read_scores(scored, "records"), stages.read_scores(scored, "general")
+        attacks = self.attacks(target)
+        return Trial(
+            name,
+            epsilon,
+            statistics.advantage(attacks),
+            statistics.perplexity(target.loss[~self.member], target.counts[~self.member]),
+            statistics.perplexity(general.loss, general.counts),
+            {attack: statistics.attack_result(*sides) for attack, sides in attacks.items()},
+            judged,
+            training,
+        )
+
+
+def run_loop(folder: RunFolder, job: Job, general: list[Example]) -> RunResult:
+    settings = job.settings
+    design = design_run(settings, stages.count(folder, job))
+    guarantee, gauges = design.guarantee, design.gauges
+    for line in wording.design_lines(design):
+        log.info(line)
+    split = stages.split(folder, job, design)
+    training = [job.examples[i] for i in np.flatnonzero(~split.held_out)]
+    audited = np.flatnonzero(split.held_out | split.audited)
+    corpora = {"records": [job.examples[i] for i in audited], "general": general}
+
+    scored = stages.scores(folder, job, None, corpora, "base model")
+    texts = job.base.tokenizer.batch_decode([example.targets.tolist() for example in corpora["records"]])
+    audit = _Audit(split.audited[audited], texts, stages.read_scores(scored, "records"))
+    base, trials = audit.trial("base model", scored), []
+    if design.baseline:
+        scored = stages.baseline(folder, job, training, design.baseline, corpora)
+        trials.append(audit.trial("no privacy", scored, stages.read_log(scored)))
+
+    models, judged = [], []
+    for rung, recipe in zip(guarantee.rungs, design.recipes, strict=True):
+        name = f"epsilon {rung.proved.epsilon:g}"
+        models.append(stages.train(folder, job, training, recipe, name))
+        scored = stages.scores(folder, job, models[-1], corpora, name)
+        readings = _stored_readings(folder, audit, scored, models[-1], gauges)
+        gate = gates.judge(readings, gauges, rung.proved.advantage, settings.max_advantage, settings.min_gain)
+        judged.append(gate)
+        trials.append(audit.trial(name, scored, stages.read_log(models[-1]), rung.proved.epsilon, gate))
+        log.info("%s: privacy gate %s, utility gate %s.", name, gate.privacy, gate.utility)
+        if gate.contradicts_proof or (gate.passed and not settings.sweep):
+            break
+
+    chosen, release = gates.choose(judged, gauges), None
+    if chosen is None:
+        folder.withdraw()
+    else:
+        release = stages.release(folder, job, models[chosen], guarantee, chosen)
+    return RunResult(
+        verdict=gates.verdict(judged, gauges),
+        summary=wording.explain(design, judged, chosen, settings),
+        guarantee=guarantee,
+        chosen=chosen,
+        report=folder.private / "report.html",
+        release=release,
+        base=base,
+        trials=tuple(trials),
+        data=job.summary,
+        trained=len(training),
+        audited_members=int(split.audited.sum()),
+        held_out=int(split.held_out.sum()),
+        reason=design.reason,
+        settings=settings.model_dump(mode="json")
+        | {"max_length": job.max_length, "revision": job.base.revision},
+        versions={
+            name: version(name) for name in ("leakgauge", "torch", "transformers", "peft", "dp-accounting")
+        },
+    )
+
+
+def _stored_readings(
+    folder: RunFolder, audit: _Audit, scored: Path, model: Path, plan: GaugePlan
+) -> Readings:
+    """Drawn once for a model and its records: a second draw would spend privacy that was not charged."""
+    target = stages.read_scores(scored, "records")
+    inputs = (model.name, audit.member.tolist(), audit.texts, plan)
+    return folder.value("gauges", inputs, Readings, lambda: audit.readings(target, plan))

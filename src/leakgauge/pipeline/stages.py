@@ -1,0 +1,139 @@
+"""The slow or random parts of a run. Each is stored under its inputs, so it happens once."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from safetensors.numpy import load_file, save_file
+
+from leakgauge import store
+from leakgauge.errors import LeakgaugeError
+from leakgauge.lm.encode import Example, encode
+from leakgauge.lm.load import Model, load_model, load_tuned
+from leakgauge.lm.score import score
+from leakgauge.lm.stats import TokenStats, load_stats
+from leakgauge.pipeline.design import budget_of
+from leakgauge.pipeline.prepare import Job, fingerprint
+from leakgauge.privacy import queries
+from leakgauge.privacy.budget import Guarantee
+from leakgauge.progress import log
+from leakgauge.reporting.results import Design
+from leakgauge.store import RunFolder
+from leakgauge.training.loop import Gradients, fit
+from leakgauge.training.recipe import Recipe, TrainingLog
+from leakgauge.training.selfcheck import PROBES, self_check
+from leakgauge.training.weights import make_trainable
+
+Corpora = Mapping[str, Sequence[Example]]
+
+
+def count(folder: RunFolder, job: Job) -> int:
+    """The number of records that the settings may depend on."""
+    plan, exact = budget_of(job.settings).count, len(job.examples)
+    if plan is None:
+        return exact
+    return folder.value(
+        "count", (fingerprint(job.examples), plan), int, lambda: queries.noised_count(exact, plan)
+    )
+
+
+def split(folder: RunFolder, job: Job, design: Design) -> queries.Split:
+    def build(stage: Path) -> None:
+        drawn = queries.draw_split(len(job.examples), design.holdout, design.audit_rate)
+        if min(drawn.held_out.sum(), drawn.audited.sum()) < 2:
+            raise LeakgaugeError(
+                f"{len(job.examples)} records are too few to hold some out and train on the rest"
+            )
+        save_file(vars(drawn), stage / "split.safetensors")
+
+    stage = folder.stage("split", (fingerprint(job.examples), design.holdout, design.audit_rate), build)
+    return queries.Split(**load_file(stage / "split.safetensors"))
+
+
+def train(folder: RunFolder, job: Job, examples: Sequence[Example], recipe: Recipe, label: str) -> Path:
+    """The stage that holds `model/` and its training log."""
+
+    def build(stage: Path) -> None:
+        model = _fit(stage, job, examples, recipe, label)
+        model.save_pretrained(stage / "model")
+        (stage / "model" / "README.md").unlink(missing_ok=True)  # PEFT's unfilled template
+        job.base.tokenizer.save_pretrained(stage / "model")
+
+    return folder.stage("model", _training_inputs(job, examples, recipe), build)
+
+
+def baseline(
+    folder: RunFolder, job: Job, examples: Sequence[Example], recipe: Recipe, corpora: Corpora
+) -> Path:
+    """Trained and scored in memory: these weights never reach the disk."""
+
+    def build(stage: Path) -> None:
+        model = _fit(stage, job, examples, recipe, "baseline")
+        _score(stage, model.merge_and_unload() if recipe.lora_r else model, corpora, "baseline")
+
+    return folder.stage("baseline", (_training_inputs(job, examples, recipe), _corpus_inputs(corpora)), build)
+
+
+def scores(folder: RunFolder, job: Job, trained: Path | None, corpora: Corpora, label: str) -> Path:
+    """The base model's pass, or that of a trained model as read back from its files."""
+    base = job.base
+
+    def build(stage: Path) -> None:
+        if trained is None:
+            _score(stage, load_model(base.name, job.device, base.revision), corpora, label)
+        else:
+            _score(stage, load_tuned(base, trained / "model", job.device), corpora, label)
+
+    weights = base.revision if trained is None else store.digest_folder(trained / "model")
+    return folder.stage("scores", (base.name, weights, _corpus_inputs(corpora)), build)
+
+
+def read_scores(stage: Path, corpus: str) -> TokenStats:
+    return load_stats(stage / f"{corpus}.safetensors")
+
+
+def read_log(stage: Path) -> TrainingLog:
+    return store.read_json(stage / "training.json", TrainingLog)
+
+
+def release(folder: RunFolder, job: Job, trained: Path, guarantee: Guarantee, rung: int) -> Path:
+    """Only the model and settings that follow from options and noised answers."""
+    statement = {
+        "format_version": store.FORMAT_VERSION,
+        "guarantee": guarantee,
+        "released_rung": rung,
+        "base_model": {"name": job.base.name, "revision": job.base.revision},
+        "model_digest": store.digest_folder(trained / "model"),
+    }
+
+    def build(stage: Path) -> None:
+        shutil.copytree(trained / "model", stage / "model")
+        store.write_json(stage / "guarantee.json", statement)
+
+    folder.publish(build)
+    return folder.release
+
+
+def _fit(stage: Path, job: Job, examples: Sequence[Example], recipe: Recipe, label: str) -> Model:
+    base = job.base
+    trainable = make_trainable(load_model(base.name, job.device, base.revision), recipe.lora_r, recipe.seed)
+    check = self_check(trainable, encode(PROBES, base.tokenizer, job.max_length), job.bf16, job.max_length)
+    if check.note:
+        log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
+    speed = fit(Gradients(trainable, examples, check), recipe.plan, recipe.learning_rate, f"training {label}")
+    store.write_json(stage / "training.json", TrainingLog(recipe, check, job.device.type, speed))
+    return trainable.model
+
+
+def _score(stage: Path, model: Model, corpora: Corpora, label: str) -> None:
+    for name, examples in corpora.items():
+        score(model, examples, f"scoring {label} on {name}").save(stage / f"{name}.safetensors")
+
+
+def _training_inputs(job: Job, examples: Sequence[Example], recipe: Recipe) -> Any:
+    return job.base.name, job.base.revision, fingerprint(examples), recipe, job.settings.precision
+
+
+def _corpus_inputs(corpora: Corpora) -> dict[str, str]:
+    return {name: fingerprint(examples) for name, examples in corpora.items()}

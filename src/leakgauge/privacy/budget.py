@@ -1,0 +1,98 @@
+"""Dividing epsilon among the count, the gauges and the models, and adding it up again."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import ROUND_CEILING, Context, Decimal
+from typing import Literal
+
+from leakgauge.privacy import accounting
+from leakgauge.privacy.accounting import ProvedBounds
+from leakgauge.privacy.plan import CountPlan, Event, GaugePlan, Plan
+
+LADDER_RATIOS = (1, 1 / 4, 1 / 16)
+
+
+@dataclass(frozen=True)
+class Rung:
+    plan: Plan
+    proved: ProvedBounds  # for this model alone
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """The price of a whole run: every planned rung, reached or not, the gauges and the count."""
+
+    epsilon: float
+    delta: float
+    rungs: tuple[Rung, ...]
+    gauges: GaugePlan | None
+    count: CountPlan | None  # None if the operator declared the count public
+    unit: Literal["record"] = "record"
+    adjacency: Literal["add or remove one unit"] = "add or remove one unit"
+
+
+@dataclass(frozen=True)
+class Budget:
+    epsilon: float
+    delta: float
+    count: CountPlan | None
+
+    @property
+    def rest(self) -> tuple[float, float]:
+        """What the count leaves for the models and the gauges."""
+        if self.count is None:
+            return self.epsilon, self.delta
+        return self.epsilon - self.count.epsilon, self.delta - self.count.delta
+
+    def gauge_noise(self, rungs: int, share: float) -> float:
+        """The noise at which all gauges together have this share of the budget's signal-to-noise ratio."""
+        return accounting.gaussian_noise(*self.rest) * math.sqrt(2 * rungs) / share
+
+    def calibrate(self, epsilon: float, sampling_rate: float, steps: int) -> float:
+        return accounting.calibrate(epsilon, self.rest[1], sampling_rate, steps)
+
+    def fit(
+        self, ratios: Sequence[float], sampling_rate: float, steps: int, gauges: GaugePlan | None
+    ) -> list[float]:
+        """Noise multipliers for rungs whose epsilons keep these ratios and, with the gauges, fit."""
+        target, delta = self.rest
+        top, attempts = target, 0
+        while True:
+            noises = [self.calibrate(top * ratio, sampling_rate, steps) for ratio in ratios]
+            total = accounting.epsilon(
+                _events([Event(sampling_rate, n, steps) for n in noises], gauges), delta
+            )
+            attempts += 1
+            if total <= target and (total >= 0.995 * target or attempts >= 4):
+                return noises
+            top = min(target, top * 0.998 * target / total)
+
+    def charge(self, plans: Sequence[Plan], gauges: GaugePlan | None) -> Guarantee:
+        delta = self.rest[1]
+        total = accounting.epsilon(_events([plan.event for plan in plans], gauges), delta)
+        bounds = [accounting.proved_bounds([plan.event], delta) for plan in plans]
+        rungs = tuple(
+            Rung(p, replace(b, epsilon=round_up(b.epsilon))) for p, b in zip(plans, bounds, strict=True)
+        )
+        return Guarantee(
+            total + (self.count.epsilon if self.count else 0), self.delta, rungs, gauges, self.count
+        )
+
+
+def open_budget(epsilon: float, delta: float, public_count: bool) -> Budget:
+    if public_count:
+        return Budget(epsilon, delta, None)
+    share, delta_share = min(0.15, epsilon / 20), delta / 100
+    return Budget(
+        epsilon, delta, CountPlan(share, delta_share, accounting.gaussian_noise(share, delta_share))
+    )
+
+
+def round_up(bound: float) -> float:
+    """To three digits. An upper bound stays one only if it is rounded up."""
+    return float(Context(prec=3, rounding=ROUND_CEILING).plus(Decimal(repr(float(bound)))))
+
+
+def _events(models: list[Event], gauges: GaugePlan | None) -> list[Event]:
+    return [*models, gauges.event] if gauges else models

@@ -1,0 +1,91 @@
+"""The report's figures, as inline SVG."""
+
+import io
+from collections.abc import Callable
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from leakgauge.privacy import accounting
+from leakgauge.privacy.budget import Rung
+from leakgauge.reporting.results import RunResult, Trial
+
+ATTACK_NAMES = {
+    "loss": "Loss",
+    "zlib": "zlib",
+    "reference": "Reference",
+    "min_k": "Min-K%",
+    "min_k_pp": "Min-K%++",
+    "ez_mia": "EZ-MIA",
+}
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # safe for colour blindness
+
+
+def _svg(name: str, size: tuple[float, float], draw: Callable[[Axes], None]) -> str:
+    # The salt keeps element ids apart between figures, and the same from one build to the next.
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": name, "font.size": 10}):
+        figure = Figure(size, layout="constrained")
+        axes = figure.add_subplot()
+        axes.spines[["top", "right"]].set_visible(False)
+        draw(axes)
+        buffer = io.StringIO()
+        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    return "<svg" + buffer.getvalue().partition("<svg")[2]
+
+
+def tradeoff(result: RunResult) -> str:
+    def draw(axes: Axes) -> None:
+        private, limit = result.private_trials, result.settings["max_advantage"]
+        axes.plot(
+            [t.advantage.value for t in private], [t.perplexity.value for t in private], color="#999", lw=1
+        )
+        styles = [("#555", "s")] + [("#b3261e", "D")] * bool(result.baseline)
+        styles += [(_COLOURS[i % len(_COLOURS)], "o") for i in range(len(private))]
+        for trial, (colour, marker) in zip((result.base, *result.trials), styles, strict=True):
+            x, y = trial.advantage, trial.perplexity
+            axes.errorbar(
+                x.value,
+                y.value,
+                xerr=[[x.value - x.low], [x.high - x.value]],
+                yerr=[[y.value - y.low], [y.high - y.value]],
+                fmt=marker,
+                color=colour,
+                elinewidth=1,
+                label=trial.name,
+            )
+        axes.set_xlim(0, max(axes.get_xlim()[1], min(limit * 1.5, 1)))
+        bottom, top = axes.get_ylim()
+        edge = result.base.perplexity.value
+        axes.fill_between(
+            [0, limit], bottom, edge, color="#1a7f37", alpha=0.12, lw=0, label="acceptable zone"
+        )
+        axes.set(ylim=(bottom, top), xlabel="Membership advantage (lower is more private)")
+        axes.set_ylabel("Held-out perplexity (lower is more useful)")
+        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+    return _svg("tradeoff", (7.5, 3.8), draw)
+
+
+def roc(trial: Trial, rung: Rung | None, non_members: int) -> str:
+    def draw(axes: Axes) -> None:
+        least = min(1 / non_members, 0.01)
+        rates = np.geomspace(least, 1, 60).tolist()
+        axes.plot(rates, rates, color="#999", lw=1, ls=":", label="chance")
+        if rung:
+            ceiling = accounting.tpr_ceiling([rung.plan.event], rates)
+            axes.plot(rates, ceiling, color="black", ls="--", lw=1.3, label="proved ceiling")
+            axes.fill_between(rates, ceiling, 1, color="black", alpha=0.06, lw=0)
+        for (name, attack), colour in zip(trial.attacks.items(), _COLOURS, strict=True):
+            false, true = np.array(attack.roc).T
+            axes.plot(false, true, color=colour, lw=1.2, label=ATTACK_NAMES[name])
+        axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1), title=trial.name)
+        axes.set(xlabel="False positive rate", ylabel="True positive rate")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(FuncFormatter(lambda rate, _: f"{100 * rate:g}%"))
+            axis.set_minor_formatter(NullFormatter())
+        axes.legend(frameon=False, fontsize=8, loc="lower right")
+
+    return _svg(trial.name, (4.2, 3.9), draw)

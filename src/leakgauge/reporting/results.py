@@ -1,0 +1,135 @@
+"""What each command returns. `--json` prints these fields, and `str()` gives the closing text."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from leakgauge.auditing.gates import Gates, Verdict
+from leakgauge.auditing.statistics import AttackResult, Estimate
+from leakgauge.data.records import Shape
+from leakgauge.privacy.budget import Guarantee
+from leakgauge.privacy.plan import GaugePlan
+from leakgauge.store import FORMAT_VERSION
+from leakgauge.training.recipe import Recipe, TrainingLog
+
+
+class Result:
+    def __repr__(self) -> str:
+        from leakgauge.reporting.text import render_text
+
+        return render_text(self)
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    records: int
+    users: int | None
+    shape: Shape
+    columns: tuple[str, ...]
+    usable: int
+    tokens: int
+    records_cut: int
+    tokens_cut: int
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Design:
+    guarantee: Guarantee
+    gauges: GaugePlan
+    holdout: float
+    audit_rate: float
+    recipes: tuple[Recipe, ...]  # one for each rung
+    baseline: Recipe | None
+    advantage_resolution: float
+    gain_resolution: float
+    reason: str | None  # why there is no ladder
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One model. Only `gates` is noised; the other figures are exact, and so confidential."""
+
+    name: str
+    epsilon: float | None
+    advantage: Estimate
+    perplexity: Estimate
+    general_perplexity: Estimate
+    attacks: dict[str, AttackResult]
+    gates: Gates | None
+    training: TrainingLog | None
+
+
+@dataclass(frozen=True)
+class PaperComparison:
+    """A private model by LLM-CEG's two gauges, as fractions of the non-private baseline."""
+
+    name: str
+    advantage_reduction: float | None
+    general_utility_gain: float
+
+
+@dataclass(frozen=True, repr=False)
+class AccountResult(Result):
+    epsilon: float
+    delta: float
+    noise_multiplier: float
+    sampling_rate: float
+    steps: int
+    group_size: int
+    advantage: float
+    tpr_at_1pct: float
+
+
+@dataclass(frozen=True, repr=False)
+class PlanResult(Result):
+    data: DataSummary
+    guarantee: Guarantee
+    design: Design
+    least_seconds: float
+    most_seconds: float
+
+
+@dataclass(frozen=True, repr=False)
+class TrainResult(Result):
+    model: Path
+    guarantee: Guarantee | None
+    tokens_per_second: float
+    data: DataSummary
+    training: TrainingLog
+
+
+@dataclass(frozen=True, repr=False)
+class RunResult(Result):
+    verdict: Verdict
+    summary: tuple[str, ...]
+    guarantee: Guarantee
+    chosen: int | None  # index into guarantee.rungs
+    report: Path
+    release: Path | None
+    base: Trial
+    trials: tuple[Trial, ...]
+    data: DataSummary
+    trained: int
+    audited_members: int
+    held_out: int
+    reason: str | None
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    paper: tuple[PaperComparison, ...] = ()
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def baseline(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.epsilon is None), None)
+
+    @property
+    def private_trials(self) -> list[Trial]:
+        """In the order of `guarantee.rungs`; rungs that were not reached are absent."""
+        return [trial for trial in self.trials if trial.epsilon is not None]
+
+
+@dataclass(frozen=True, repr=False)
+class ReportResult(Result):
+    verdict: Verdict
+    report: Path

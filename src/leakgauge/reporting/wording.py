@@ -1,0 +1,122 @@
+"""Sentences and number formats that the terminal and the page share."""
+
+from collections.abc import Sequence
+
+from leakgauge.auditing.gates import Gates
+from leakgauge.auditing.statistics import Estimate
+from leakgauge.privacy.budget import Guarantee, round_up
+from leakgauge.privacy.plan import Plan
+from leakgauge.reporting.results import DataSummary, Design
+from leakgauge.settings import Settings
+from leakgauge.training.recipe import Recipe
+
+
+def bound(value: float) -> str:
+    return f"{round_up(value):g}"
+
+
+def interval(estimate: Estimate, style: str = ".3f") -> str:
+    return f"{estimate.value:{style}} [{estimate.low:{style}}, {estimate.high:{style}}]"
+
+
+def data_lines(data: DataSummary) -> list[str]:
+    source = " and ".join(map(repr, data.columns))
+    cut = "" if data.records_cut else ", none cut"
+    return [
+        f"{data.records:,} records of {data.shape} from {source}: {data.tokens:,} tokens{cut}.",
+        *data.notes,
+    ]
+
+
+def guarantee_line(guarantee: Guarantee) -> str:
+    models = len(guarantee.rungs)
+    parts = [f"{models} planned models" if models > 1 else "one model"]
+    parts += ["the gauges"] if guarantee.gauges else []
+    parts += ["the count of records"] if guarantee.count else []
+    covered = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return (
+        f"Epsilon {bound(guarantee.epsilon)} at delta {guarantee.delta:g} for adding or removing one "
+        f"{guarantee.unit}, covering {covered}."
+    )
+
+
+def recipe_line(recipe: Recipe) -> str:
+    plan = recipe.plan
+    tuning = f"LoRA rank {recipe.lora_r}" if recipe.lora_r else "all weights"
+    if isinstance(plan, Plan):
+        batches = (
+            f"about {plan.divisor:g} records (rate {plan.sampling_rate:.3g}), "
+            f"noise {plan.noise_multiplier:.3g}, clip {plan.clip_norm:g}"
+        )
+    else:
+        batches = f"{plan.batch_size} records"
+    return f"{tuning}, {plan.steps:,} steps of {batches}, learning rate {recipe.learning_rate:.2g}"
+
+
+def design_lines(design: Design) -> list[str]:
+    lines = [guarantee_line(design.guarantee), *filter(None, [design.reason])]
+    if design.gain_resolution >= design.gauges.gain_clip:
+        lines.append("So few records are held out that the utility gate is very unlikely to pass.")
+    if design.baseline:
+        lines.append(f"  no privacy: {recipe_line(design.baseline)}")
+    for rung, recipe in zip(design.guarantee.rungs, design.recipes, strict=True):
+        lines.append(f"  epsilon {rung.proved.epsilon:g}: {recipe_line(recipe)}")
+    return lines
+
+
+def explain(
+    design: Design, judged: Sequence[Gates], chosen: int | None, settings: Settings
+) -> tuple[str, ...]:
+    """The verdict in plain words, and what to change if nothing is released."""
+    rungs, limit = design.guarantee.rungs, settings.max_advantage
+    if chosen is not None:
+        gate, proved = judged[chosen], rungs[chosen].proved
+        evidence = (
+            f"It is proved that no attack on this model can have an advantage above {bound(proved.advantage)}"
+            if gate.privacy_basis == "proved"
+            else f"The attacks that were run have an advantage of at most {bound(gate.advantage.high)}, "
+            f"at 95% confidence (a stronger attack could reach {bound(proved.advantage)})"
+        )
+        return (
+            f"The model trained at epsilon {proved.epsilon:g} passed both gates and is released.",
+            f"{evidence}; the limit is {limit:g}.",
+            "It predicts records that it never saw better than the base model does.",
+        )
+    if any(gate.contradicts_proof for gate in judged):
+        return (
+            "Nothing is released: the attacks did better than the proof allows, which points to a fault.",
+            "Use no model from this run. Please report this, with your settings and without your data.",
+        )
+    lines = ["No model passed both gates, so nothing is released."]
+    for rung, gate in zip(rungs, judged, strict=False):
+        lines.append(f"At epsilon {rung.proved.epsilon:g}, {' and '.join(_shortfalls(gate, settings))}.")
+    if any(gate.utility == "inconclusive" for gate in judged):
+        lines.append("Too few records are held out to show a gain: add records or raise --holdout.")
+    elif any(gate.utility == "fail" for gate in judged):
+        looser = (
+            "--max-advantage"
+            if design.reason
+            else "the ladder's epsilons"
+            if settings.ladder
+            else "--epsilon"
+        )
+        rate = ", drop --learning-rate to use the default" if settings.learning_rate else ""
+        lines.append(f"For a model that learns more: add records, raise --steps{rate}, or raise {looser}.")
+    if any(gate.privacy != "pass" for gate in judged):
+        lines.append(
+            "For the privacy gate: give --ladder a smaller epsilon (about 1 proves an advantage of 0.1), "
+            "or hold out more records with --holdout."
+        )
+    return tuple(lines)
+
+
+def _shortfalls(gate: Gates, settings: Settings) -> list[str]:
+    outcome = {"fail": "failed", "inconclusive": "was inconclusive"}
+    found = []
+    if gate.privacy != "pass":
+        figures = f"advantage {interval(gate.advantage)}, limit {settings.max_advantage:g}"
+        found.append(f"the privacy gate {outcome[gate.privacy]} ({figures})")
+    if gate.utility != "pass":
+        figures = f"gain {interval(gate.gain)}, whose lower end must exceed {settings.min_gain:g}"
+        found.append(f"the utility gate {outcome[gate.utility]} ({figures})")
+    return found

@@ -1,0 +1,158 @@
+"""Every option, declared once for the command line, the YAML file and the Python API."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from leakgauge.errors import LeakgaugeError, UsageError
+
+Epsilon = Annotated[float, Field(ge=0.02, le=1000)]
+_Count = Annotated[int, Field(ge=1)]
+_Positive = Annotated[float, Field(gt=0)]
+
+
+def _option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    out: Path | None = _option(None, "run folder (default: leakgauge-NAME, after the data file)")
+    text: str | None = _option(None, "column that holds the text or the messages")
+    prompt: str | None = _option(None, "column that holds the prompt")
+    completion: str | None = _option(None, "column that holds the completion")
+    encoding: str | None = _option(None, "encoding of a file that is not Unicode, such as cp1252")
+    model: str = _option("HuggingFaceTB/SmolLM2-135M", "Hugging Face name or folder", min_length=1)
+    max_length: int = _option(512, "tokens kept of each record, at most the model's context", ge=2)
+
+    epsilon: Epsilon = _option(8.0, "privacy budget of the whole run")
+    delta: float = _option(1e-7, "keep it well below 1 / records", ge=1e-11, le=0.01)
+    public_count: bool = _option(False, "declare the number of records public, so that it needs no noise")
+    no_privacy: bool = _option(False, "an ordinary fine-tune, kept in private/")
+
+    tune: Literal["lora", "full"] = _option("lora", "train adapters or every weight")
+    lora_r: int = _option(8, "rank of the adapters", ge=1, le=1024)
+    steps: _Count | None = _option(None, "optimizer steps (default: from the data's size)", le=1_000_000)
+    batch_size: _Count | None = _option(None, "expected records a step (default: from the data's size)")
+    learning_rate: _Positive | None = _option(None, "peak rate (default: from the steps and the noise)")
+    clip_norm: _Positive | None = _option(None, "bound on a record's gradient norm (default: 0.1)")
+    device: Literal["auto", "cpu", "cuda"] = _option("auto", "where to compute")
+    precision: Literal["auto", "fp32", "bf16"] = _option("auto", "of matrix products in training")
+    seed: int = _option(0, "for initial weights and ordinary training; never for noise", ge=0, lt=2**63)
+
+    ladder: tuple[Epsilon, ...] | None = _option(
+        None,
+        "each model's epsilon, such as 8,2,0.5; the total is then their composition",
+        min_length=1,
+        max_length=12,
+    )
+    sweep: bool = _option(False, "train every rung and take the best that passes")
+    no_baseline: bool = _option(False, "skip the non-private baseline")
+    max_advantage: float = _option(0.1, "privacy gate: limit on membership advantage", ge=0.001, le=1)
+    min_gain: float = _option(
+        0.01, "utility gate: least fall in held-out loss, in nats a token", ge=0, lt=0.5
+    )
+    holdout: float | None = _option(None, "share of records held out (default: by size)", ge=0.001, le=0.9)
+    general_text: Path | None = _option(None, "file of general text on which to measure perplexity")
+
+    records: int = _option(1200, "number of records to generate", ge=10, le=1_000_000)
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _folder_as_name(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+    @field_validator("ladder", mode="before")
+    @classmethod
+    def _split_ladder(cls, value: Any) -> Any:
+        return str(value).split(",") if isinstance(value, str | int | float) else value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str | None) -> str | None:
+        try:
+            "a".encode(value or "utf-8")
+        except LookupError:
+            raise ValueError("no such text encoding") from None
+        return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.prompt is None) != (self.completion is None) or (self.text and self.prompt):
+            raise ValueError("give --text, or both --prompt and --completion")
+        if self.ladder and len(set(self.ladder)) < len(self.ladder):
+            raise ValueError("--ladder repeats an epsilon")
+        if self.no_privacy and "epsilon" in self.model_fields_set:
+            raise ValueError("--no-privacy and --epsilon contradict each other")
+        return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.text, self.prompt, self.completion) if name)
+
+    @property
+    def rank(self) -> int | None:
+        return self.lora_r if self.tune == "lora" else None
+
+
+def _all_but(*names: str) -> tuple[str, ...]:
+    return tuple(name for name in Settings.model_fields if name not in names)
+
+
+_LOOP = ("ladder", "sweep", "no_baseline", "max_advantage", "min_gain", "holdout", "general_text")
+OPTIONS = {
+    "run": _all_but("no_privacy", "records"),
+    "plan": _all_but("no_privacy", "records"),
+    "train": _all_but("records", *_LOOP),
+    "demo": _all_but("no_privacy", "text", "prompt", "completion", "encoding", "sweep"),
+}
+DEMO_DEFAULTS: dict[str, Any] = {
+    "model": "distilbert/distilgpt2",
+    "tune": "full",
+    "ladder": (8, 2, 0.5),
+    "holdout": 0.5,
+    "delta": 1e-5,
+    "public_count": True,
+    "out": Path("leakgauge-demo"),
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def resolve(command: str, options: Mapping[str, Any]) -> Settings:
+    """Options override the `config` file, which may also hold options of other commands."""
+    given = {name: value for name, value in options.items() if value is not None}
+    stored = _read_config(Path(given.pop("config"))) if "config" in given else {}
+    for names, known in ((given, OPTIONS[command]), (stored, tuple(Settings.model_fields))):
+        for name in names:
+            if name not in known:
+                close = difflib.get_close_matches(name, known, 1)
+                hint = f"; did you mean {close[0]!r}?" if close else ""
+                raise UsageError(f"{command} has no option {name!r}{hint}")
+    merged = {name: value for name, value in stored.items() if name in OPTIONS[command]} | given
+    if command == "demo":
+        merged = DEMO_DEFAULTS | {"sweep": True} | ({"ladder": None} if "epsilon" in merged else {}) | merged
+    try:
+        return Settings(**merged)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        place = f"{flag(str(problem['loc'][0]))} {problem['input']}: " if problem["loc"] else ""
+        raise UsageError(place + message) from None
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        stored = yaml.safe_load(path.read_bytes()) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise LeakgaugeError(f"cannot read the config {path}: {' '.join(str(error).split())}") from error
+    if not isinstance(stored, dict):
+        raise UsageError(f"{path} should hold options, one 'name: value' a line")
+    return {str(name).lower().replace("-", "_"): value for name, value in stored.items() if value is not None}

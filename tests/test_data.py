@@ -1,0 +1,139 @@
+import csv
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leakgauge import LeakgaugeError
+from leakgauge.data.records import Chat, Completion, Message
+from leakgauge.data.shapes import load_records
+
+TEXTS = ['She said "no", twice; then left.', "Café at 5,\nback by six | maybe", "NA", "007", "=SUM(A1)\tnow"]
+ROWS = [{"id": str(index), "text": text} for index, text in enumerate(TEXTS)]
+TURNS = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+CHAT = (Message("user", "Hi"), Message("assistant", "Hello"))
+
+
+def delimited(rows=None, **dialect):
+    buffer = io.StringIO()
+    csv.writer(buffer, **dialect).writerows(rows or [["id", "text"], *(row.values() for row in ROWS)])
+    return buffer.getvalue()
+
+
+def load(name, content, *args):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_records(name, *args)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", delimited()),
+        ("a.CSV", delimited(delimiter=";")),
+        ("a.csv", "sep=;\n" + delimited(delimiter=";")),
+        ("a.tsv", delimited(delimiter="\t")),
+        ("a.csv", delimited(quotechar="'", quoting=csv.QUOTE_ALL)),
+        ("a.csv", delimited().encode("utf-8-sig")),
+        ("a.csv", delimited(delimiter="\t").encode("utf-16")),
+        ("a.csv", delimited().replace("id,text", "ID, Text ")),
+        ("a.csv", "Ward notes,\n\n" + delimited() + ",\n\n"),
+        ("a.csv", "Ward notes\n" + delimited([["text"], *([text] for text in TEXTS)])),
+        ("a.jsonl", "\n\n".join(map(json.dumps, ROWS))),
+        ("a.json", "\n".join(map(json.dumps, ROWS))),
+        ("a.json", json.dumps(ROWS, indent=2)),
+        ("a.json", json.dumps({"version": 1, "data": ROWS})),
+        ("a.json", json.dumps(TEXTS)),
+        ("a.parquet", pd.DataFrame(ROWS).to_parquet()),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_every_way_of_saving_gives_the_same_records(name, content):
+    assert load(name, content).records == TEXTS
+
+
+@given(
+    st.lists(st.text("ab ,;\t|\"'\né", min_size=1).map(str.strip).filter(bool), min_size=1, max_size=6),
+    st.sampled_from(",;\t|"),
+    st.booleans(),
+)
+def test_any_text_survives_a_delimited_file(texts, delimiter, with_id):
+    rows = [[*["id"] * with_id, "text"], *([*["7"] * with_id, text] for text in texts)]
+    with tempfile.TemporaryDirectory() as folder:
+        assert load(f"{folder}/a.csv", delimited(rows, delimiter=delimiter)).records == texts
+
+
+def test_tables_in_memory():
+    datasets = pytest.importorskip("datasets")
+    frame = pd.DataFrame([*ROWS, {"id": "9"}])
+    for source in (ROWS, TEXTS, frame, frame["text"], datasets.Dataset.from_list(ROWS)):
+        assert load_records(source).records == TEXTS
+
+
+def test_plain_text_has_one_record_a_line():
+    assert load("a.txt", "one, two\r\n\r\nthree\u2028four\n").records == ["one, two", "three\u2028four"]
+
+
+def test_a_single_column_needs_no_quotes_around_commas():
+    assert load("a.csv", "text\none, two\nthree, four\n").records == ["one, two", "three, four"]
+
+
+def test_unquoted_tsv_keeps_its_quotes():
+    assert load("a.tsv", 'id\ttext\n1\t"No" she said\n2\tfine\n').records == ['"No" she said', "fine"]
+
+
+def test_a_windows_encoding_is_named_and_then_read():
+    content = delimited().encode("cp1252")
+    with pytest.raises(LeakgaugeError, match="--encoding"):
+        load("a.csv", content)
+    assert load("a.csv", content, (), "cp1252").records == TEXTS
+
+
+def test_the_three_shapes():
+    assert load_records([{"Prompt": "Q:", "completion": " A"}]).records == [Completion("Q:", " A")]
+    assert load_records([{"q": "Q", "a": "A"}], ("q", "a")).records == [Completion("Q", "A")]
+    assert load_records([{"messages": TURNS}]).records == [Chat(CHAT)]
+    assert load_records([{"prompt": TURNS[:1], "completion": TURNS[1:]}]).records == [Chat(CHAT, 1)]
+    assert load("a.csv", delimited([["messages"], [json.dumps(TURNS)]])).records == [Chat(CHAT)]
+    assert load("a.parquet", pd.DataFrame([{"messages": TURNS}]).to_parquet()).records == [Chat(CHAT)]
+
+
+def test_the_only_prose_column_is_found_and_skipped_rows_are_reported():
+    data = load("a.csv", "Export\nid,ward,note\n1,East wing,slept well all night\n2,West,\n")
+    assert (data.records, data.columns) == (["slept well all night"], ("note",))
+    assert [note[:13] for note in data.notes] == ["Skipped 1 row"] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "", "no records"),
+        ("a.csv", "id,text\n", "no records"),
+        ("a.csv", "id,text\n1, \n", "blank"),
+        ("a.csv", "a,b\none two three four,five six seven eight\n", "'a', 'b'.*--text"),
+        ("a.csv", "text,Text\na,b\n", "more than one column"),
+        ("a.csv", "id,text\n1,fine\n2,one, two\n3,fine\n", "line 3 has 3 cells"),
+        ("a.csv", 'id,text\n1,"never closed\n2,fine\n', "line 2.*quote"),
+        ("a.csv", 'text\n"never closed\nfine\n', "line 2.*quote"),
+        ("a.csv", "1,He slept well all night.\n2,She ate a good lunch.\n", "header"),
+        ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2"),
+        ("a.jsonl", '{"text": "a"}\n{"body": "b"}\n', "line 2: there is no 'text'"),
+        ("a.jsonl", '{"text": "a"}\n{"text": 5}\n', "line 2.*not int"),
+        ("a.jsonl", '{"text": "\\ud800"}', "half of a Unicode"),
+        ("a.jsonl", '{"messages": [{"role": "gpt", "content": "a"}]}', "role 'gpt'"),
+        ("a.jsonl", '{"messages": [{"role": "user", "content": "a"}]}', "no assistant turn"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.json", "[1, 2]", "record 1"),
+        ("a.txt", "a" * 1_000_001, "longer than the limit"),
+        ("a.parquet", "text", "Parquet"),
+        ("a.docx", "text", "unknown file type"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_files_name_the_cause(name, content, cause):
+    with pytest.raises(LeakgaugeError, match=cause):
+        load(name, content)

@@ -1,0 +1,72 @@
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leakgauge import LeakgaugeError
+from leakgauge.data.records import Chat, Completion, Message
+from leakgauge.lm.batching import micro_batches
+from leakgauge.lm.encode import encode
+
+TURNS = [
+    ("system", "Be brief."),
+    ("user", "yes?"),
+    ("assistant", "yes"),
+    ("user", "So?"),
+    ("assistant", "No."),
+]
+CHAT = Chat(tuple(Message(*turn) for turn in TURNS))
+
+
+def scored(record, tokenizer, max_length=200):
+    return tokenizer.decode(encode([record], tokenizer, max_length)[0].targets.tolist())
+
+
+def test_a_text_is_scored_whole_and_a_prompt_is_not(tokenizer):
+    assert scored("The river rises.", tokenizer) == "The river rises.<eos>"
+    assert scored(Completion("Where?", " North."), tokenizer) == " North.<eos>"
+    assert scored(Completion("", "North."), tokenizer) == "North.<eos>"
+
+
+def test_the_name_of_a_special_token_stays_text(tokenizer):
+    assert encode(["a <eos> b"], tokenizer, 99)[0].targets.tolist().count(tokenizer.eos_token_id) == 1
+
+
+@pytest.mark.parametrize(
+    ("turn", "expected"),
+    [
+        ("<start>{{ m.role }}\n{{ m.content }}<end>\n", "yes<end>No.<end>"),
+        ("[{{ m.role }}]{{ m.content | trim }} <eos>", "yes <eos>No. <eos>"),
+        ("{{ m.role }}\n{{ m.content }}\n", "yes\nNo.\n"),
+        (None, "yes<eos>No.<eos>"),
+    ],
+)
+def test_assistant_turns_are_scored_with_their_end_token(tokenizer, turn, expected):
+    tokenizer.chat_template = turn and "{% for m in messages %}" + turn + "{% endfor %}"
+    assert scored(CHAT, tokenizer) == expected
+    whole = tokenizer.apply_chat_template([vars(m) for m in CHAT.messages], tokenize=False)
+    assert tokenizer.decode(encode([CHAT], tokenizer, 200)[0].ids.tolist()).strip() == whole.strip()
+
+
+def test_assistant_turns_inside_a_prompt_are_not_scored(tokenizer):
+    assert scored(Chat(CHAT.messages, context=4), tokenizer) == "No.<eos>"
+
+
+def test_a_template_that_refuses_a_chat_names_the_record(tokenizer):
+    tokenizer.chat_template = "{{ raise_exception('roles must alternate') }}"
+    with pytest.raises(LeakgaugeError, match="record 1: roles must alternate"):
+        encode([CHAT], tokenizer, 200)
+
+
+def test_truncation_is_counted_and_adds_no_false_ending(tokenizer):
+    text = "The river rises in the hills to the north."
+    whole, cut = (encode([text], tokenizer, limit)[0] for limit in (99, 5))
+    assert (cut.ids.tolist(), cut.cut) == (whole.ids[:5].tolist(), len(whole.ids) - 5)
+    assert len(encode([Completion(text, "Yes")], tokenizer, 5)[0].ids) == 0
+
+
+@given(st.lists(st.integers(2, 300), max_size=30), st.integers(1, 600))
+def test_micro_batches_hold_every_record_once_within_the_budget(lengths, budget):
+    batches = list(micro_batches(tiny.examples(lengths), range(len(lengths)), budget))
+    assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
+    assert all(len(b) == 1 or len(b) * max(lengths[i] - 1 for i in b) <= budget for b in batches)

@@ -1,0 +1,254 @@
+"""The commands, end to end on a tiny model."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from peft import AutoPeftModelForCausalLM
+
+import leakgauge
+from leakgauge import LeakgaugeError, store
+from leakgauge.data.clinical import clinical_records
+from leakgauge.pipeline import stages
+from leakgauge.privacy import queries
+from leakgauge.privacy.randomness import SecretStream
+from leakgauge.training.recipe import Ordinary
+
+SECRET = "Zyxwv"
+RECORDS = [{"<b>note</b>": f"{SECRET} {text}"} for text in clinical_records(1200, 0)]
+QUICK = {
+    "tune": "full",
+    "steps": 12,
+    "batch_size": 64,
+    "learning_rate": 0.02,
+    "max_length": 16,
+    "holdout": 0.5,
+}
+
+
+@pytest.fixture(scope="module")
+def finished(model_folder, tmp_path_factory):
+    options = QUICK | {"model": model_folder, "text": "<b>note</b>", "ladder": (8, 2), "max_advantage": 0.5}
+    options["out"] = tmp_path_factory.mktemp("run")
+    return options, leakgauge.run(RECORDS, **options)
+
+
+@pytest.fixture
+def copied(finished):
+    options, _ = finished
+    shutil.copytree(options["out"], "copy")
+    return options | {"out": "copy"}
+
+
+def test_the_loop_stops_at_the_first_pass_and_charges_every_rung(finished):
+    _, result = finished
+    assert (result.verdict, result.chosen) == ("pass", 0)
+    assert [trial.epsilon for trial in result.trials] == [None, 8]
+    assert [rung.proved.epsilon for rung in result.guarantee.rungs] == [8, 2]
+    assert result.guarantee.epsilon > 8.15
+    assert result.trials[1].perplexity.high < result.base.perplexity.low
+    assert result.trained + result.held_out == 1200
+    assert "PASS" in str(result)
+
+
+def test_the_release_is_the_audited_model_and_loads_in_plain_transformers(finished, model_folder):
+    options, result = finished
+    model = transformers.AutoModelForCausalLM.from_pretrained(result.release / "model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(result.release / "model")
+    assert model.get_input_embeddings().weight is model.get_output_embeddings().weight
+    (split,) = options["out"].glob("private/stages/split-*/*")
+    held_out = np.flatnonzero(stages.load_file(split)["held_out"])
+    ids = torch.tensor([tokenizer("<eos>" + RECORDS[i]["<b>note</b>"]).input_ids[:16] for i in held_out])
+    with torch.no_grad():
+        perplexity = float(model(ids, labels=ids).loss.exp())
+    assert perplexity == pytest.approx(result.trials[1].perplexity.value, rel=1e-3)
+
+
+def test_private_things_stay_private(finished):
+    options, result = finished
+    assert (options["out"] / "private").stat().st_mode & 0o777 == 0o700
+    assert len(list(options["out"].glob("private/**/model.safetensors"))) == 1  # none for the baseline
+    for path in result.release.rglob("*.*"):
+        assert SECRET.encode() not in path.read_bytes()
+        assert b"<b>note" not in path.read_bytes()
+
+
+def test_the_report_stands_alone_escapes_names_and_can_be_rebuilt(finished, copied):
+    _, result = finished
+    page = result.report.read_text()
+    assert page.index("<h1>Pass") < page.index("acceptable zone") < page.index("proved ceiling")
+    assert "&lt;b&gt;note" in page
+    assert not any(mark in page for mark in ("<b>", "<script", 'href="http', "src=", SECRET))
+    assert store.read_json(result.report.with_suffix(".json"), type(result)) == result
+    Path("copy/private/report.html").unlink()
+    assert leakgauge.report("copy").report.read_text() == page
+
+
+def test_a_repeat_or_a_new_limit_trains_scores_and_draws_nothing(finished, copied, monkeypatch):
+    for owner, name in ((stages, "fit"), (stages, "score"), (SecretStream, "words")):
+        monkeypatch.setattr(owner, name, None)
+    assert leakgauge.run(RECORDS, **copied).trials == finished[1].trials
+    assert leakgauge.run(RECORDS, **copied | {"max_advantage": 0.6}).verdict == "pass"
+    assert not Path("copy/private/earlier-releases").exists()
+
+
+def test_changed_data_reuses_nothing(copied):
+    before = set(Path("copy/private/stages").iterdir())
+    leakgauge.run([{"<b>note</b>": "Another record."}, *RECORDS[1:]], **copied)
+    assert len(set(Path("copy/private/stages").iterdir()) - before) == len(before)
+
+
+def test_a_sweep_trains_every_rung(copied):
+    result = leakgauge.run(RECORDS, **copied, sweep=True, no_baseline=True)
+    assert [trial.epsilon for trial in result.trials] == [8, 2]
+    assert result.verdict == "pass"
+
+
+def test_an_idle_model_fails_and_the_earlier_release_is_withdrawn(copied):
+    result = leakgauge.run(
+        RECORDS, **copied | {"learning_rate": 1e-9, "steps": 1, "min_gain": 0.2}, no_baseline=True
+    )
+    assert (result.verdict, result.release, len(result.trials)) == ("fail", None, 2)
+    assert "the utility gate failed" in str(result)
+    assert "--learning-rate" in str(result)
+    assert not Path("copy/release").exists()
+    assert Path("copy/private/earlier-releases/1/model").exists()
+
+
+def test_a_trainer_that_leaks_is_caught_and_blocked(model_folder, monkeypatch):
+    real = stages.fit
+    plain = Ordinary(batch_size=50, steps=500, seed=0)
+    monkeypatch.setattr(
+        stages, "fit", lambda gradients, plan, rate, label: real(gradients, plain, 0.01, label)
+    )
+    generator = np.random.default_rng(0)
+    secrets = ["".join(generator.choice(list("QXZJKVWY0123456789"), 8)) for _ in range(500)]
+    options = QUICK | {"model": model_folder, "no_baseline": True, "public_count": True}
+    result = leakgauge.run(secrets, **options | {"ladder": (8, 1), "batch_size": 2, "steps": 2})
+    assert (result.verdict, result.release) == ("fail", None)
+    assert result.trials[0].gates.contradicts_proof
+    assert "better than the proof allows" in str(result)
+
+
+def replay(records, out, model_folder, monkeypatch):
+    """Run with every noised answer fixed. All that is public must then be the same on any data."""
+
+    def step(self, gradients, total):
+        total.copy_(torch.linspace(-1, 1, len(total)) * self._plan.noise_multiplier / self._plan.divisor)
+
+    monkeypatch.setattr("leakgauge.privacy.mechanism.Mechanism.step", step)
+    monkeypatch.setattr(queries, "_noised", lambda _, deviation: 1000 if deviation > 5 else 0.4)
+    result = leakgauge.run(
+        records,
+        model=model_folder,
+        out=out,
+        max_length=24,
+        ladder=(8, 6),
+        max_advantage=0.9,
+        no_baseline=True,
+    )
+    files = {path.name: path.read_bytes() for path in Path(out, "release").rglob("*.*")}
+    return result.verdict, result.chosen, result.guarantee, [trial.gates for trial in result.trials], files
+
+
+def neighbours_replay_alike(model_folder, monkeypatch):
+    records = clinical_records(199, 0)
+    first = replay(records, "a", model_folder, monkeypatch)
+    return first[0], first == replay([*records, f"{SECRET} " * 50], "b", model_folder, monkeypatch)
+
+
+def test_neighbouring_data_replays_to_the_same_release(model_folder, monkeypatch):
+    assert neighbours_replay_alike(model_folder, monkeypatch) == ("pass", True)
+
+
+def use_the_exact_count(monkeypatch):
+    monkeypatch.setattr(queries, "noised_count", lambda units, _: units)
+
+
+def gate_on_exact_figures(monkeypatch):
+    monkeypatch.setattr(queries, "noised_gain", lambda gains, _: 0.4 + float(gains.mean()))
+
+
+def release_the_token_count(monkeypatch):
+    real = stages.release
+
+    def release(folder, job, *args):
+        return real(folder, replace(job, base=replace(job.base, revision=str(job.summary.tokens))), *args)
+
+    monkeypatch.setattr(stages, "release", release)
+
+
+@pytest.mark.parametrize("plant", [use_the_exact_count, gate_on_exact_figures, release_the_token_count])
+def test_the_replay_catches_a_planted_fault(plant, model_folder, monkeypatch):
+    plant(monkeypatch)
+    assert not neighbours_replay_alike(model_folder, monkeypatch)[1]
+
+
+def test_train_gives_an_adapter_for_plain_peft_and_a_seed_does_not_fix_its_noise(model_folder):
+    chats = [
+        {"messages": [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": text}]}
+        for text in clinical_records(40, 0)
+    ]
+    a, b = (
+        leakgauge.train(chats, model=model_folder, steps=2, seed=1, public_count=True, out=out)
+        for out in "ab"
+    )
+    assert a.guarantee == b.guarantee
+    assert 7.9 < a.guarantee.epsilon <= 8
+    assert len({(result.model / "adapter_model.safetensors").read_bytes() for result in (a, b)}) == 2
+    model = AutoPeftModelForCausalLM.from_pretrained(a.model)
+    assert all(parameter.any() for name, parameter in model.named_parameters() if "lora_B" in name)
+    assert transformers.AutoTokenizer.from_pretrained(a.model).chat_template
+
+
+def test_an_ordinary_fine_tune_is_never_released(model_folder):
+    result = leakgauge.train(clinical_records(20, 0), model=model_folder, no_privacy=True, out="a")
+    assert result.guarantee is None
+    assert result.model.is_relative_to(Path("a/private").resolve())
+    assert not Path("a/release").exists()
+
+
+def test_plan_writes_nothing_and_says_what_was_cut(model_folder):
+    result = leakgauge.plan(clinical_records(50, 0), model=model_folder, max_length=8)
+    assert (result.data.records, result.data.records_cut) == (50, 50)
+    assert "cut 50 of 50 records" in str(result)
+    assert 0 < result.least_seconds <= result.most_seconds
+    assert not list(Path().iterdir())
+
+
+def test_the_demo_sets_its_figures_beside_the_papers(model_folder):
+    result = leakgauge.demo(model=model_folder, records=60, steps=2)
+    assert [trial.epsilon for trial in result.trials] == [None, 8, 2, 0.5]
+    assert [row.name for row in result.paper] == ["epsilon 8", "epsilon 2", "epsilon 0.5", "base model"]
+    ratio = result.trials[0].general_perplexity.value / result.trials[1].general_perplexity.value
+    assert result.paper[0].general_utility_gain == pytest.approx(ratio - 1)
+    assert "71.5%" in str(result)
+    assert "71.5%" in result.report.read_text()
+
+
+def test_a_folder_that_is_busy_foreign_or_newer_is_refused_untouched():
+    with store.open_run(Path("a")), pytest.raises(LeakgaugeError, match="another"), store.open_run(Path("a")):
+        pass
+    Path("a/leakgauge.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(LeakgaugeError, match="newer"), store.open_run(Path("a")):
+        pass
+    with pytest.raises(LeakgaugeError, match="did not write"), store.open_run(Path()):
+        pass
+    assert list(Path().iterdir()) == [Path("a")]
+
+
+def test_an_interrupted_stage_is_built_again():
+    def crash(stage):
+        (stage / "half").touch()
+        raise KeyboardInterrupt
+
+    with store.open_run(Path("a")) as folder:
+        with pytest.raises(KeyboardInterrupt):
+            folder.stage("s", 1, crash)
+        built = folder.stage("s", 1, lambda stage: (stage / "whole").touch())
+    assert [path.name for path in built.iterdir()] == ["whole"]

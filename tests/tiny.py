@@ -1,0 +1,93 @@
+"""Tiny random models and generated records, so that no test needs a download."""
+
+import numpy as np
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from leakgauge.data.clinical import clinical_records
+from leakgauge.data.general import general_text
+from leakgauge.lm.encode import Example
+from leakgauge.training.weights import make_trainable
+
+VOCABULARY = 600
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+_SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 160,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+    "initializer_range": 0.1,
+}
+_LLAMA = {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+ARCHITECTURES = {
+    "gpt2": ("gpt2", {}),
+    "llama": ("llama", _LLAMA | {"tie_word_embeddings": True, "pad_token_id": 3}),
+    "llama-untied": ("llama", _LLAMA | {"tie_word_embeddings": False}),
+    "neox": ("gpt_neox", {"intermediate_size": 48}),
+    "qwen3": ("qwen3", _LLAMA),  # a norm on each head
+    "gemma": ("gemma", _LLAMA),  # scaled embeddings and (1 + w) norms
+    "phi": ("phi", {"intermediate_size": 48}),  # a bias on the head
+    "gemma2": ("gemma2", _LLAMA | {"final_logit_softcapping": 1.0}),
+    "mistral": ("mistral", _LLAMA | {"sliding_window": 40}),
+    "mixtral": ("mixtral", _LLAMA | {"num_local_experts": 2}),
+    "bloom": ("bloom", {}),
+    "mamba": ("mamba", {}),
+}
+
+
+def tokenizer():
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=["<eos>", "<start>", "<end>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    bpe.train_from_iterator(general_text() + clinical_records(200, 99), trainer)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=bpe, bos_token="<eos>", eos_token="<eos>")
+
+
+def model(architecture, device="cpu"):
+    kind, extra = ARCHITECTURES[architecture]
+    torch.manual_seed(0)
+    network = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(kind, **_SIZES, **extra)
+    )
+    for parameter in network.parameters():
+        if parameter.dim() == 1 or not parameter.all():  # ones and zeros would hide faults
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    return network.to(device).eval()
+
+
+def trainable(architecture="gpt2", rank=None, device="cpu"):
+    result = make_trainable(model(architecture, device), rank, 0)
+    for name, parameter in result.model.named_parameters():
+        if "lora_B" in name:
+            parameter.data.normal_(0, 0.1)
+    return result
+
+
+def examples(lengths, seed=0):
+    """Few distinct tokens, so that they repeat, and gaps in every other loss mask."""
+    generator = np.random.default_rng(seed)
+    made = []
+    for index, length in enumerate(lengths):
+        scored = generator.random(length) < (0.5 if index % 2 else 1)
+        scored[0], scored[-1] = False, True
+        made.append(Example(generator.integers(0, 12, length).astype(np.int32), scored))
+    return made
+
+
+def oracle(subject, example):
+    """One record's flat gradient, from transformers' own loss and nothing of ours."""
+    ids = torch.tensor(example.ids, dtype=torch.long, device=subject.network.device)[None]
+    labels = ids.masked_fill(~torch.tensor(example.scored, device=ids.device), -100)
+    loss = subject.model(input_ids=ids, labels=labels).loss
+    gradients = torch.autograd.grad(loss, list(subject.spans), materialize_grads=True)
+    return torch.cat([gradient.flatten() for gradient in gradients])
