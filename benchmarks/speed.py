@@ -82,7 +82,7 @@ def peer_step(args, examples):
         model, optimizer, *extra = PrivacyEngine().make_private(
             module=model,
             optimizer=optimizer,
-            data_loader=torch.utils.data.DataLoader(range(len(examples)), args.batch_size),
+            data_loader=torch.utils.data.DataLoader(torch.zeros(len(examples), 1, 1), args.batch_size),
             noise_multiplier=1,
             max_grad_norm=1,
             grad_sample_mode="ghost" if ghost else "hooks",

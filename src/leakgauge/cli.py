@@ -1,6 +1,7 @@
 """The command line: arguments in, one result out, and an exit code."""
 
 import argparse
+import io
 import json
 import logging
 import sys
@@ -87,6 +88,8 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow locale must not lose a finished run's result
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.propagate = False  # dp-accounting's logger adds a handler to the root

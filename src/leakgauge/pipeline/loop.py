@@ -21,7 +21,7 @@ from leakgauge.privacy.plan import GaugePlan
 from leakgauge.progress import log
 from leakgauge.reporting import wording
 from leakgauge.reporting.results import RunResult, Trial
-from leakgauge.store import RunFolder
+from leakgauge.store import RunFolder, digest_folder
 from leakgauge.training.recipe import TrainingLog
 
 
@@ -130,5 +130,5 @@ def _stored_readings(
 ) -> Readings:
     """Drawn once for a model and its records: a second draw would spend privacy that was not charged."""
     target = stages.read_scores(scored, "records")
-    inputs = (model.name, audit.member.tolist(), audit.texts, plan)
+    inputs = (digest_folder(model / "model"), audit.member.tolist(), audit.texts, plan)
     return folder.value("gauges", inputs, Readings, lambda: audit.readings(target, plan))

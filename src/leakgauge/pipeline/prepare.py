@@ -60,6 +60,8 @@ def prepare(data: Data, settings: Settings) -> Job:
             f"{repeats:,} record(s) repeat another. The guarantee covers one copy at a time, "
             "and copies on both sides of a split weaken the attacks."
         )
+    if settings.delta * len(examples) >= 1 and not settings.no_privacy:
+        notes.append(f"Delta {settings.delta:g} is not below 1 / records, which weakens the guarantee badly.")
     summary = DataSummary(
         len(encoded),
         None,

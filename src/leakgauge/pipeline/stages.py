@@ -56,7 +56,8 @@ def train(folder: RunFolder, job: Job, examples: Sequence[Example], recipe: Reci
 
     def build(stage: Path) -> None:
         model = _fit(stage, job, examples, recipe, label)
-        model.save_pretrained(stage / "model")
+        # Left to decide, PEFT asks the hub whether the vocabulary has changed.
+        model.save_pretrained(stage / "model", **({"save_embedding_layers": False} if recipe.lora_r else {}))
         (stage / "model" / "README.md").unlink(missing_ok=True)  # PEFT's unfilled template
         job.base.tokenizer.save_pretrained(stage / "model")
 

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 import torch
 
+from leakgauge.errors import LeakgaugeError, first_line
 from leakgauge.lm.load import Model
 
 
@@ -38,7 +39,12 @@ def make_trainable(model: Model, lora_r: int | None, seed: int) -> Trainable:
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="fan_in_fan_out")  # PEFT corrects it for GPT-2
             torch.default_generator.manual_seed(seed)
-            model = get_peft_model(model, config).eval()
+            try:
+                model = get_peft_model(model, config).eval()
+            except ValueError as error:
+                raise LeakgaugeError(
+                    f"LoRA does not fit this model; try --tune full ({first_line(error)})"
+                ) from error
     parameters = [p for p in model.parameters() if p.requires_grad]
     ends = accumulate(p.numel() for p in parameters)
     return Trainable(
