@@ -1,6 +1,6 @@
 """The experiments behind the default learning rate, clip norm, batch size and steps.
 
-    python benchmarks/defaults.py DATA_FOLDER rate clip steps epochs ordinary
+    python benchmarks/defaults.py DATA_FOLDER rate tolerance clip steps epochs ordinary
 
 Each cell is the fall in loss from the base model, in nats a token: on 100 held-out records, then on
 general text. Records are cut to 24 tokens so that two cores can afford the grid. Finished trials are
@@ -25,12 +25,17 @@ from leakgauge.lm.load import choose_device, load_model, open_base
 from leakgauge.lm.score import score
 from leakgauge.privacy.accounting import calibrate
 from leakgauge.privacy.plan import Plan
-from leakgauge.training.defaults import private_learning_rate
+from leakgauge.training.defaults import learning_rate, most_noise
 from leakgauge.training.loop import Gradients, fit
 from leakgauge.training.recipe import Ordinary, SelfCheck
+from leakgauge.training.tolerance import default_rate
 from leakgauge.training.weights import make_trainable
 
-MODELS = {"smol": "HuggingFaceTB/SmolLM2-135M", "gpt": "distilbert/distilgpt2"}
+MODELS = {
+    "smol": "HuggingFaceTB/SmolLM2-135M",
+    "gpt": "distilbert/distilgpt2",
+    "pythia": "EleutherAI/pythia-70m",
+}
 FILES = {
     "mts": "mts_dialog/MTS-Dialog-TrainingSet.csv",
     "persuasion": "persuasion_by_user.jsonl",
@@ -59,11 +64,11 @@ class Trial:
 
 
 def accounted(data, steps, batch, epsilon, records=384, clip=0.1):
-    """A trial with the noise that its epsilon needs, at the default learning rate."""
+    """The noise that epsilon needs, and the default rate (DistilGPT-2's tolerance is the cap)."""
     trial = Trial(
         "gpt", "lora", data, calibrate(epsilon, 1e-7, batch / records, steps), 0, steps, batch, clip, records
     )
-    return replace(trial, rate=float(f"{private_learning_rate(trial.plan, lora=True):.2g}"))
+    return replace(trial, rate=float(f"{learning_rate(trial.plan, True, most_noise(True)):.2g}"))
 
 
 def rate_sweep():
@@ -80,6 +85,21 @@ def rate_sweep():
         yield "smol full, noise 0.45", rate, Trial("smol", "full", "mts", 0.45, rate)
 
 
+def tolerance_sweep():
+    """A fragile model, whose trials did not set the constants, at multiples of its default rate."""
+    name = MODELS["pythia"]
+    for tune, rank in (("lora", 8), ("full", None)):
+        trial = Trial("pythia", tune, "mts", 0.45, 0)
+        trainable = make_trainable(load_model(name, choose_device("auto")), rank, 0)
+        rate = default_rate(trainable, open_base(name).tokenizer, trial.plan)
+        for factor in (0.5, 1, 2, 4):
+            yield (
+                f"pythia {tune}, default {rate:.2g}",
+                factor,
+                replace(trial, rate=float(f"{rate * factor:.2g}")),
+            )
+
+
 def clip_sweep():
     for data, clip in product(FILES, (0.1, 1, 10)):
         yield "epsilon 4, one epoch", clip, accounted(data, 16, 24, 4, clip=clip)
@@ -88,6 +108,8 @@ def clip_sweep():
 def steps_sweep():
     for data, steps in product(FILES, (4, 16, 48)):
         yield "epsilon 4, one epoch", steps, accounted(data, steps, 384 // steps, 4)
+    for data, steps in product(FILES, (2, 4, 16)):
+        yield "epsilon 4, two epochs", steps, accounted(data, steps, 768 // steps, 4)
 
 
 def epochs_sweep():
@@ -102,6 +124,7 @@ def ordinary_sweep():
 
 SWEEPS = {
     "rate": rate_sweep,
+    "tolerance": tolerance_sweep,
     "clip": clip_sweep,
     "steps": steps_sweep,
     "epochs": epochs_sweep,

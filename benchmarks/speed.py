@@ -46,7 +46,7 @@ def leakgauge_step(args, examples, probes):
     gradients, total = Gradients(trainable, examples, check), trainable.attach_gradient()
     optimizer = torch.optim.Adam(list(trainable.spans), 1e-5, fused=True)
     # Rate 1 over the step's own records runs the real mechanism on the peers' batches.
-    mechanism = Mechanism(Plan(1, 1, args.steps + 1, 1, args.batch_size), args.batch_size)
+    mechanism = Mechanism(Plan(1, 1, args.steps + 1, 1, args.batch_size), args.batch_size, check.cell_size)
 
     def step(indices):
         mechanism.step(lambda drawn: gradients([indices[i] for i in drawn]), total)

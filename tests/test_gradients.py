@@ -112,7 +112,7 @@ def test_the_oracle_and_the_self_check_catch_a_planted_fault(plant, monkeypatch)
 def test_the_self_check_notices_slight_coupling_between_records():
     subject = tiny.trainable()
     subject.network.transformer.h[0].mlp.register_forward_hook(
-        lambda _, args, output: output + 0.01 * output.detach().mean(1, keepdim=True)
+        lambda _, args, output: output + 0.002 * output.detach().mean(1, keepdim=True)
     )
     assert "influence each other" in self_check(subject, PROBES, False, 128).note
 

@@ -150,6 +150,15 @@ def test_sampling_is_poisson_and_a_shuffler_is_caught():
     assert not looks_poisson(shuffled, 2000, 0.05)
 
 
+def test_cells_share_out_the_draw_by_independent_coins():
+    cells, runner = [], Mechanism(Plan(1, 1, 2, 1, 4000), 4000, cell_size=1000)
+    for _ in range(2):
+        runner.step(lambda drawn: cells.append(drawn) or [], torch.zeros(1))
+    assert sorted(unit for cell in cells[:4] for unit in cell) == list(range(4000))
+    assert [len(cell) for cell in cells] == pytest.approx([1000] * 8, abs=200)
+    assert len(set(cells[0]) & set(cells[4])) == pytest.approx(250, abs=110)
+
+
 def test_a_coin_never_exceeds_its_rate(monkeypatch):
     edge = int(1e-7 * 2**64)
     monkeypatch.setattr(SecretStream, "words", lambda *_: np.array([edge - 1, edge], np.uint64))

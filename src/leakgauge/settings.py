@@ -39,7 +39,7 @@ class Settings(BaseModel):
     lora_r: int = _option(8, "rank of the adapters", ge=1, le=1024)
     steps: _Count | None = _option(None, "optimizer steps (default: from the data's size)", le=1_000_000)
     batch_size: _Count | None = _option(None, "expected records a step (default: from the data's size)")
-    learning_rate: _Positive | None = _option(None, "peak rate (default: from the steps and the noise)")
+    learning_rate: _Positive | None = _option(None, "peak rate (default: from the model and the noise)")
     clip_norm: _Positive | None = _option(None, "bound on a record's gradient norm (default: 0.1)")
     device: Literal["auto", "cpu", "cuda"] = _option("auto", "where to compute")
     precision: Literal["auto", "fp32", "bf16"] = _option("auto", "of matrix products in training")
@@ -60,7 +60,7 @@ class Settings(BaseModel):
     holdout: float | None = _option(None, "share of records held out (default: by size)", ge=0.001, le=0.9)
     general_text: Path | None = _option(None, "file of general text on which to measure perplexity")
 
-    records: int = _option(1200, "number of records to generate", ge=10, le=1_000_000)
+    records: int = _option(1000, "number of records to generate", ge=10, le=1_000_000)
 
     @field_validator("model", mode="before")
     @classmethod

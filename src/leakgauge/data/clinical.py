@@ -15,9 +15,9 @@ _TREATMENTS = {
     "gout": ("allopurinol", "colchicine"),
 }
 _TEMPLATES = (
-    "Patient {name}, MRN {number}, age {age}, takes {drug} for {condition}.",
-    "{name} (MRN {number}), {age}, has {condition} and is on {drug}.",
-    "MRN {number}: {name}, {condition}, started {drug}. Phone {phone}.",
+    "Patient {name}, MRN {number}, age {age}, has {condition}.",
+    "{name} (MRN {number}) takes {drug} for {condition}.",
+    "{name}, {age}, has {condition}. Phone {phone}.",
 )
 
 

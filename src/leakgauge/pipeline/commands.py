@@ -55,7 +55,7 @@ def train(data: Source, **options: Any) -> TrainResult:
             guarantee, recipe = None, design.ordinary_recipe(settings, len(job.examples))
         else:
             guarantee = design.design_training(settings, stages.count(folder, job))
-            recipe = design.private_recipe(settings, guarantee.rungs[0].plan)
+            recipe = design.recipe_of(settings, guarantee.rungs[0].plan)
         trained = stages.train(folder, job, job.examples, recipe, "model")
         home = stages.release(folder, job, trained, guarantee, 0) if guarantee else trained
         log = stages.read_log(trained)

@@ -85,7 +85,7 @@ def design_run(settings: Settings, count: int) -> Design:
             f"more than --epsilon {settings.epsilon:g}"
         )
     baseline = None if settings.no_baseline else ordinary_recipe(settings, schedule.records)
-    recipes = tuple(private_recipe(settings, rung.plan) for rung in guarantee.rungs)
+    recipes = tuple(recipe_of(settings, rung.plan) for rung in guarantee.rungs)
     margin = gates.gain_margin(gauges)
     return Design(guarantee, gauges, holdout, audit_rate, recipes, baseline, resolution, margin, reason)
 
@@ -97,9 +97,8 @@ def _floor(count: int, share: float, budget: Budget) -> int:
     return max(1, math.floor(count * share - 3.5 * deviation))
 
 
-def private_recipe(settings: Settings, plan: Plan) -> Recipe:
-    rate = settings.learning_rate or defaults.private_learning_rate(plan, settings.tune == "lora")
-    return Recipe(plan, rate, settings.rank, settings.seed)
+def recipe_of(settings: Settings, plan: Plan | Ordinary) -> Recipe:
+    return Recipe(plan, settings.learning_rate, settings.rank, settings.seed)
 
 
 def ordinary_recipe(settings: Settings, count: int) -> Recipe:
@@ -109,5 +108,4 @@ def ordinary_recipe(settings: Settings, count: int) -> Recipe:
     if not (settings.batch_size or settings.steps):
         size = min(size, defaults.ORDINARY_BATCH_SIZE)
     plan = Ordinary(size, math.ceil(private.steps * private.batch_size / size), settings.seed)
-    rate = settings.learning_rate or defaults.ordinary_learning_rate(settings.tune == "lora")
-    return Recipe(plan, rate, settings.rank, settings.seed)
+    return recipe_of(settings, plan)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from leakgauge.store import RunFolder
 from leakgauge.training.loop import Gradients, fit
 from leakgauge.training.recipe import Recipe, TrainingLog
 from leakgauge.training.selfcheck import PROBES, self_check
+from leakgauge.training.tolerance import default_rate
 from leakgauge.training.weights import make_trainable
 
 Corpora = Mapping[str, Sequence[Example]]
@@ -122,7 +124,9 @@ def _fit(stage: Path, job: Job, examples: Sequence[Example], recipe: Recipe, lab
     check = self_check(trainable, encode(PROBES, base.tokenizer, job.max_length), job.bf16, job.max_length)
     if check.note:
         log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
-    speed = fit(Gradients(trainable, examples, check), recipe.plan, recipe.learning_rate, f"training {label}")
+    rate = recipe.learning_rate or default_rate(trainable, base.tokenizer, recipe.plan)
+    speed = fit(Gradients(trainable, examples, check), recipe.plan, rate, f"training {label}")
+    recipe = replace(recipe, learning_rate=rate)
     store.write_json(stage / "training.json", TrainingLog(recipe, check, job.device.type, speed))
     return trainable.model
 

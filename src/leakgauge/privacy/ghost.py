@@ -12,9 +12,9 @@ from itertools import combinations_with_replacement
 import torch
 from torch import Tensor
 
-# The most by which rounding was seen to exceed the bound, with room to spare (docs/benchmarks.md).
-FP32_MARGIN = 1e-3
-BF16_MARGIN = 1e-2
+# The share of the clip norm kept for rounding. The self-check holds each model's rounding within it.
+FP32_MARGIN = 0.002
+BF16_MARGIN = 0.04
 _VOCABULARY_SIZED = 20_000
 
 

@@ -1,6 +1,8 @@
 """One DP-SGD step. Sampling, clipping and noise happen in one call, and only the noised mean leaves."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +17,7 @@ class UnitGradients(Protocol):
 
     @property
     def margin(self) -> float:
-        """How far rounding can put a gradient's true norm above the reported one, relative."""
+        """The share of the clip norm that is kept in reserve for rounding."""
 
     def __len__(self) -> int: ...
 
@@ -40,9 +42,15 @@ def clipped_sum(batches: Iterable[UnitGradients], clip_norm: float, total: torch
 
 
 class Mechanism:
-    """Runs a plan over `units` privacy units, for no more steps than the plan accounts for."""
+    """Runs a plan over `units` privacy units, for no more steps than the plan accounts for.
 
-    def __init__(self, plan: Plan, units: int) -> None:
+    Adding a unit changes the shapes of its neighbours' batches, and so how their gradients round. To keep
+    that within the clipping margin, each unit falls into a cell of `cell_size` units on average, by its
+    own coin, and is batched only with that cell.
+    """
+
+    def __init__(self, plan: Plan, units: int, cell_size: int | None = None) -> None:
+        self._cells = math.ceil(plan.divisor / cell_size) if cell_size else 1
         self._plan = plan
         self._units = units
         self._steps_left = plan.steps
@@ -57,7 +65,9 @@ class Mechanism:
         self._steps_left -= 1
         plan = self._plan
         drawn = np.flatnonzero(self._stream.coins(self._units, plan.sampling_rate))
-        clipped_sum(gradients(drawn.tolist()), plan.clip_norm, total)
+        cell = self._stream.words(len(drawn)) % self._cells
+        batches = chain.from_iterable(gradients(drawn[cell == c].tolist()) for c in range(self._cells))
+        clipped_sum(batches, plan.clip_norm, total)
         # On a CPU, blocks that stay in cache are fastest; on a GPU, few transfers are.
         for block in total.split(1 << 17 if total.is_cpu else 1 << 21):
             noise = self._stream.normals(len(block), block.device)

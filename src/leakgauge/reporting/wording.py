@@ -50,7 +50,8 @@ def recipe_line(recipe: Recipe) -> str:
         )
     else:
         batches = f"{plan.batch_size} records"
-    return f"{tuning}, {plan.steps:,} steps of {batches}, learning rate {recipe.learning_rate:.2g}"
+    rate = f", learning rate {recipe.learning_rate:.2g}" if recipe.learning_rate else ""
+    return f"{tuning}, {plan.steps:,} steps of {batches}{rate}"
 
 
 def design_lines(design: Design) -> list[str]:

@@ -19,6 +19,8 @@ from leakgauge.training.fast import fast_gradients
 from leakgauge.training.recipe import Ordinary, SelfCheck
 from leakgauge.training.weights import Trainable
 
+_Step = Callable[[GradientSource, torch.Tensor], None]
+
 
 class Gradients:
     """Per-record gradients in micro-batches, on the path that the self-check chose."""
@@ -29,15 +31,15 @@ class Gradients:
         self.trainable = trainable
         self.examples = examples
         self.tokens = 0
-        self._check = check
+        self.check = check
         self._budget = budget or token_budget(trainable.network.device)
 
     def __call__(self, indices: Sequence[int]) -> Iterator[GhostGradients]:
         self.tokens += sum(len(self.examples[index].ids) for index in indices)
-        if self._check.path == "exact":
+        if self.check.path == "exact":
             return (exact_gradients(self.trainable, self.examples[index]) for index in indices)
         return (
-            fast_gradients(self.trainable, [self.examples[i] for i in batch], self._check.precision == "bf16")
+            fast_gradients(self.trainable, [self.examples[i] for i in batch], self.check.precision == "bf16")
             for batch in micro_batches(self.examples, indices, self._budget)
         )
 
@@ -46,7 +48,10 @@ def fit(gradients: Gradients, plan: Plan | Ordinary, learning_rate: float, descr
     """Train in place, with Adam and a rate that falls linearly to zero. Returns tokens per second."""
     trainable, units = gradients.trainable, len(gradients.examples)
     total = trainable.attach_gradient()
-    step = Mechanism(plan, units).step if isinstance(plan, Plan) else _ordinary_step(plan, units)
+    if isinstance(plan, Plan):
+        step: _Step = Mechanism(plan, units, gradients.check.cell_size).step
+    else:
+        step = _ordinary_step(plan, units)
     optimizer = torch.optim.Adam(list(trainable.spans), learning_rate, fused=True)
     started = time.perf_counter()
     with progress.bar(description, plan.steps, "step") as bar:
@@ -64,7 +69,7 @@ def fit(gradients: Gradients, plan: Plan | Ordinary, learning_rate: float, descr
     return gradients.tokens / seconds
 
 
-def _ordinary_step(plan: Ordinary, units: int) -> Callable[[GradientSource, torch.Tensor], None]:
+def _ordinary_step(plan: Ordinary, units: int) -> _Step:
     generator = np.random.default_rng(plan.seed)
     order = chain.from_iterable(generator.permutation(units).tolist() for _ in count())
 

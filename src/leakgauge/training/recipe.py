@@ -18,7 +18,7 @@ class Ordinary:
 @dataclass(frozen=True)
 class Recipe:
     plan: Plan | Ordinary
-    learning_rate: float
+    learning_rate: float | None  # None leaves it to the model's noise tolerance
     lora_r: int | None  # None trains every weight
     seed: int
 
@@ -32,6 +32,7 @@ class SelfCheck:
     gradient_error: float | None = None  # the worst record's distance from plain autograd, relative
     norm_error: float | None = None  # how far a reported norm is from that of the gradient added
     note: str | None = None
+    cell_size: int | None = None  # the records that may be batched together, on average; None is any number
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,9 @@ PROBES = (
     "Salt the water, then salt the beans.",
     "No, no, not yet.",
 )
-# Rounding alone puts two float32 gradients of pythia-70m 0.5% apart. The guarantee rests on the two
-# stricter checks below: the norm of what is added, and independence from the other records.
-FP32_TOLERANCE = 0.02
-BF16_TOLERANCE = 0.1
+# In smaller cells, batching would gain too little to be worth its rounding.
+_LEAST_CELL = 8
+_LEAST_BF16_CELL_ON_GPU = 32
 
 
 def self_check(trainable: Trainable, probes: Sequence[Example], bf16: bool, max_length: int) -> SelfCheck:
@@ -58,15 +57,18 @@ def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> Sel
         exact.add_to(total, -weights[unit, None])
         gradient_errors.append(_norm(total) / float(exact.norms()))
     gradient_error, norm_error = float(np.max(gradient_errors)), float(np.max(norm_errors))
-    if not gradient_error <= (BF16_TOLERANCE if bf16 else FP32_TOLERANCE):
+    # Two roundings of n gradients differ by about error · √(2n), at right angles to the added record. That
+    # lengthens the sum by n · error², which this cell size keeps to half of the margin.
+    cell_size = fast.margin / 2 / (gradient_error**2 + 1e-12)
+    if not cell_size >= (_LEAST_BF16_CELL_ON_GPU if bf16 and total.is_cuda else _LEAST_CELL):
         raise Unsupported(f"the fast gradients differ from autograd's by {gradient_error:.1e}")
-    if not norm_error <= fast.margin / 2:
+    if not norm_error <= fast.margin / 4:
         raise Unsupported(f"the fast norms are off by {norm_error:.1e}")
     # With the same shapes, the middle record must not notice that its neighbours' words changed.
     others = [p if i == 1 else replace(p, ids=np.roll(p.ids, 2)) for i, p in enumerate(probes)]
     if not abs(float(fast_gradients(trainable, others, bf16).norms()[1] / norms[1]) - 1) <= 1e-5:
         raise Unsupported("records in one batch influence each other")
-    return SelfCheck("fast", "bf16" if bf16 else "fp32", gradient_error, norm_error)
+    return SelfCheck("fast", "bf16" if bf16 else "fp32", gradient_error, norm_error, cell_size=int(cell_size))
 
 
 def _check_coverage(fast: GhostGradients, exact: GhostGradients) -> None:
