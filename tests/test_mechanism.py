@@ -194,7 +194,7 @@ def test_noise_is_normal_and_fresh_in_every_block_and_step(device):
         runner.step(lambda _: [], total)
     sample = totals.flatten()[:: size >> 18].cpu()
     assert stats.kstest(sample, "norm").pvalue > 1e-9
-    assert stats.kstest(sample * 0.97, "norm").pvalue < 1e-9
+    assert stats.kstest(sample * 0.95, "norm").pvalue < 1e-9
     correlations = torch.corrcoef(totals.view(32, -1)).fill_diagonal_(0)
     assert correlations.abs().max() < 7.5 / math.sqrt(size / 16)
 

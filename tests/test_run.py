@@ -94,7 +94,7 @@ def test_a_repeat_or_a_new_limit_trains_scores_and_draws_nothing(finished, copie
         monkeypatch.setattr(owner, name, None)
     assert leakgauge.run(RECORDS, **copied).trials == finished[1].trials
     assert leakgauge.run(RECORDS, **copied | {"max_advantage": 0.6}).verdict == "pass"
-    assert not Path("copy/private/earlier-releases").exists()
+    assert not Path("copy/private/earlier").exists()
 
 
 def test_changed_data_reuses_nothing(copied):
@@ -117,7 +117,15 @@ def test_an_idle_model_fails_and_the_earlier_release_is_withdrawn(copied):
     assert "the utility gate failed" in str(result)
     assert "--learning-rate" in str(result)
     assert not Path("copy/release").exists()
-    assert Path("copy/private/earlier-releases/1/model").exists()
+    assert Path("copy/private/earlier/1/release/model").exists()
+
+
+def test_an_unaudited_release_does_not_inherit_an_earlier_verdict(copied):
+    leakgauge.train(clinical_records(20, 0), model=copied["model"], out="copy")
+    assert Path("copy/release/model/adapter_config.json").exists()
+    assert Path("copy/private/earlier/1/report.html").exists()
+    with pytest.raises(LeakgaugeError, match="not the folder of a finished run"):
+        leakgauge.report("copy")
 
 
 def test_a_trainer_that_leaks_is_caught_and_blocked(model_folder, monkeypatch):

@@ -89,11 +89,14 @@ class RunFolder:
             partial.rename(self.release)
 
     def withdraw(self) -> None:
-        """Move an earlier release into `private/`, so that it cannot be mistaken for this run's."""
-        if self.release.exists():
-            shelf = self.private / "earlier-releases"
-            shelf.mkdir(exist_ok=True)
-            self.release.rename(shelf / str(max((int(p.name) for p in shelf.glob("[0-9]*")), default=0) + 1))
+        """Shelve an earlier release with its report, so that neither is mistaken for this command's."""
+        earlier = [path for path in (*self.private.glob("report.*"), self.release) if path.exists()]
+        if earlier:
+            taken = (int(path.name) for path in self.private.glob("earlier/*") if path.name.isdecimal())
+            shelf = self.private / "earlier" / str(max(taken, default=0) + 1)
+            shelf.mkdir(parents=True)
+            for path in earlier:
+                path.rename(shelf / path.name)
 
     def _build(self, name: str, build: Callable[[Path], object]) -> Path:
         partial = self.private / "partial" / name

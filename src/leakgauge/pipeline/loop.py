@@ -99,10 +99,10 @@ def run_loop(folder: RunFolder, job: Job, general: list[Example]) -> RunResult:
             break
 
     chosen, release = gates.choose(judged, gauges), None
-    if chosen is None:
-        folder.withdraw()
-    else:
+    if chosen is not None:
         release = stages.release(folder, job, models[chosen], guarantee, chosen)
+    elif folder.release.exists():
+        folder.withdraw()
     return RunResult(
         verdict=gates.verdict(judged, gauges),
         summary=wording.explain(design, judged, chosen, settings),
