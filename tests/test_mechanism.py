@@ -159,6 +159,14 @@ def test_cells_share_out_the_draw_by_independent_coins():
     assert len(set(cells[0]) & set(cells[4])) == pytest.approx(250, abs=110)
 
 
+def test_training_batches_within_the_cells_that_the_self_check_asks_for(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(Gradients, "__call__", lambda _, indices: sizes.append(len(indices)) or [])
+    gradients = Gradients(tiny.trainable(), tiny.examples([2]) * 400, replace(FAST, cell_size=100))
+    fit(gradients, Plan(1, 1, 1, 1, 400), 1e-3, "")
+    assert (len(sizes), sum(sizes)) == (4, 400)
+
+
 def test_a_coin_never_exceeds_its_rate(monkeypatch):
     edge = int(1e-7 * 2**64)
     monkeypatch.setattr(SecretStream, "words", lambda *_: np.array([edge - 1, edge], np.uint64))
