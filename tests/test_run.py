@@ -128,6 +128,20 @@ def test_an_unaudited_release_does_not_inherit_an_earlier_verdict(copied):
         leakgauge.report("copy")
 
 
+def test_a_diverged_baseline_decides_nothing_but_a_diverged_model_is_refused(copied, monkeypatch):
+    def diverge(gradients, *_):
+        next(iter(gradients.trainable.spans)).data.fill_(torch.nan)
+        return 1.0
+
+    monkeypatch.setattr(stages, "fit", diverge)
+    shutil.rmtree(next(Path("copy/private/stages").glob("baseline-*")))
+    result = leakgauge.run(RECORDS, **copied)
+    assert result.verdict == "pass"
+    assert result.baseline.perplexity.value > 1e40
+    with pytest.raises(LeakgaugeError, match="diverged"):
+        leakgauge.train(clinical_records(20, 0), model=copied["model"], tune="full", out="other")
+
+
 def test_a_trainer_that_leaks_is_caught_and_blocked(model_folder, monkeypatch):
     real = stages.fit
     plain = Ordinary(batch_size=50, steps=500, seed=0)

@@ -58,6 +58,9 @@ def train(folder: RunFolder, job: Job, examples: Sequence[Example], recipe: Reci
 
     def build(stage: Path) -> None:
         model = _fit(stage, job, examples, recipe, label)
+        # Not in `_fit`: a baseline that diverges must not stop the run, or it would decide the release.
+        if not all(weight.sum().isfinite() for weight in model.parameters() if weight.requires_grad):
+            raise LeakgaugeError("training diverged; lower --learning-rate")
         # Left to decide, PEFT asks the hub whether the vocabulary has changed.
         model.save_pretrained(stage / "model", **({"save_embedding_layers": False} if recipe.lora_r else {}))
         (stage / "model" / "README.md").unlink(missing_ok=True)  # PEFT's unfilled template

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from leakgauge import progress
-from leakgauge.errors import LeakgaugeError
 from leakgauge.lm.batching import micro_batches, token_budget
 from leakgauge.lm.encode import Example
 from leakgauge.privacy.ghost import GhostGradients
@@ -64,8 +63,6 @@ def fit(gradients: Gradients, plan: Plan | Ordinary, learning_rate: float, descr
         torch.cuda.synchronize()
     seconds = time.perf_counter() - started
     optimizer.zero_grad()
-    if not all(parameter.sum().isfinite() for parameter in trainable.spans):
-        raise LeakgaugeError("training diverged; lower --learning-rate")
     return gradients.tokens / seconds
 
 
