@@ -39,8 +39,9 @@ class Gates:
 
 
 def _advantage_margins(plan: GaugePlan) -> tuple[float, float]:
-    noise = plan.noise_multiplier * plan.advantage_sensitivity
-    return advantage_margins(plan.member_floor, plan.held_out_floor, len(ATTACKS), ALPHA / plan.rungs, noise)
+    return advantage_margins(
+        plan.member_floor, plan.held_out_floor, len(ATTACKS), ALPHA / plan.rungs, plan.advantage_noise
+    )
 
 
 def advantage_resolution(plan: GaugePlan) -> float:
@@ -51,8 +52,7 @@ def advantage_resolution(plan: GaugePlan) -> float:
 
 
 def gain_margin(plan: GaugePlan) -> float:
-    noise = plan.noise_multiplier * plan.gain_sensitivity
-    deviation = math.hypot(plan.gain_clip / math.sqrt(plan.held_out_floor), noise)
+    deviation = math.hypot(plan.gain_clip / math.sqrt(plan.held_out_floor), plan.gain_noise)
     return deviation * float(stats.norm.isf(_UTILITY_ALPHA / plan.rungs))
 
 
@@ -82,7 +82,7 @@ def choose(gates: Sequence[Gates], plan: GaugePlan) -> int | None:
     if not passing or any(gate.contradicts_proof for gate in gates):
         return None
     # Three standard deviations of the noise in a difference between two readings.
-    slack = 3 * math.sqrt(2) * plan.noise_multiplier * plan.gain_sensitivity
+    slack = 3 * math.sqrt(2) * plan.gain_noise
     best = max(gates[index].gain.value for index in passing)
     return next(index for index in passing if gates[index].gain.value >= best - slack)
 

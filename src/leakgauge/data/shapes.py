@@ -72,8 +72,8 @@ def _listed(table: Table) -> str:
 
 
 def _obvious_columns(table: Table) -> tuple[str, ...]:
-    present = {column_key(name): name for name in table.columns}
-    found: list[tuple[str, ...]] = [names for names in _STANDARD if set(names) <= set(present)]
+    present = {column_key(name) for name in table.columns}
+    found: list[tuple[str, ...]] = [names for names in _STANDARD if set(names) <= present]
     if not found:
         found = [(key,) for key in present if len(present) == 1 or _is_prose(table, key)]
         if len(found) == 1 and table.first_row_is_header and not _COLUMN_NAME.fullmatch(found[0][0]):

@@ -37,7 +37,8 @@ class _Audit:
         scores = attack_scores(target, self.reference, self.texts)
         return {name: (s[self.member], s[~self.member]) for name, s in scores.items()}
 
-    def readings(self, target: TokenStats, plan: GaugePlan) -> Readings:
+    def readings(self, scored: Path, plan: GaugePlan) -> Readings:
+        target = stages.read_scores(scored, "records")
         return Readings(
             queries.noised_advantage(self.attacks(target).values(), plan),
             queries.noised_gain((self.reference.loss - target.loss)[~self.member], plan),
@@ -129,6 +130,5 @@ def _stored_readings(
     folder: RunFolder, audit: _Audit, scored: Path, model: Path, plan: GaugePlan
 ) -> Readings:
     """Drawn once for a model and its records: a second draw would spend privacy that was not charged."""
-    target = stages.read_scores(scored, "records")
     inputs = (digest_folder(model / "model"), audit.member.tolist(), audit.texts, plan)
-    return folder.value("gauges", inputs, Readings, lambda: audit.readings(target, plan))
+    return folder.value("gauges", inputs, Readings, lambda: audit.readings(scored, plan))

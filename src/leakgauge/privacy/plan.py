@@ -96,3 +96,11 @@ class GaugePlan:
     @property
     def gain_sensitivity(self) -> float:
         return 2 * self.gain_clip / (self.held_out_floor + 1)
+
+    @property
+    def advantage_noise(self) -> float:
+        return self.noise_multiplier * self.advantage_sensitivity
+
+    @property
+    def gain_noise(self) -> float:
+        return self.noise_multiplier * self.gain_sensitivity

@@ -30,12 +30,12 @@ def noised_count(units: int, plan: CountPlan) -> int:
 
 def noised_advantage(attacks: Iterable[tuple[Scores, Scores]], plan: GaugePlan) -> float:
     exact = best_advantage(attacks, plan.member_floor, plan.held_out_floor)
-    return _noised(exact, plan.noise_multiplier * plan.advantage_sensitivity)
+    return _noised(exact, plan.advantage_noise)
 
 
 def noised_gain(gains: Scores, plan: GaugePlan) -> float:
     exact = clipped_gain(gains, plan.gain_clip, plan.held_out_floor)
-    return _noised(exact, plan.noise_multiplier * plan.gain_sensitivity)
+    return _noised(exact, plan.gain_noise)
 
 
 def _noised(value: float, deviation: float) -> float:
