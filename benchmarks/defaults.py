@@ -153,7 +153,10 @@ def measure(folder, trial):
     lora = trial.tune == "lora"
     trainable = make_trainable(load_model(MODELS[trial.model], choose_device("auto")), 8 if lora else None, 0)
     fit(
-        Gradients(trainable, examples[: trial.records], SelfCheck("fast", "fp32")), trial.plan, trial.rate, ""
+        Gradients(trainable, [[e] for e in examples[: trial.records]], SelfCheck("fast", "fp32")),
+        trial.plan,
+        trial.rate,
+        "",
     )
     gain, general = before - losses(trainable.model.merge_and_unload() if lora else trainable.model, corpora)
     return {"gain": round(gain, 3), "general": round(general, 3)}

@@ -22,6 +22,7 @@ from leakgauge.privacy.mechanism import clipped_sum
 from leakgauge.training.fast import fast_gradients
 from leakgauge.training.loop import Gradients
 from leakgauge.training.selfcheck import PROBES, self_check
+from leakgauge.training.units import unit_of
 from leakgauge.training.weights import make_trainable
 
 MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-70m")
@@ -37,7 +38,7 @@ def reference(model, example):
 
 def errors(trainable, examples, bf16):
     wide, total = copy.deepcopy(trainable.model).double(), trainable.new_gradient()
-    fast, rows = fast_gradients(trainable, examples, bf16), []
+    fast, rows = fast_gradients(trainable, [unit_of([e]) for e in examples], bf16), []
     for example, norm, weights in zip(
         examples, fast.norms(), torch.eye(len(examples), device=DEVICE), strict=True
     ):
@@ -53,7 +54,7 @@ def errors(trainable, examples, bf16):
 def neighbour(trainable, examples, check, removals):
     def summed(indices):
         total = trainable.new_gradient()
-        clipped_sum(Gradients(trainable, examples, check)(indices), 1e-3, total)
+        clipped_sum(Gradients(trainable, [examples], check)([[i] for i in indices]), 1e-3, total)
         return total.double() / 1e-3
 
     # The longest record goes first: without it, every micro-batch is cut anew.

@@ -43,13 +43,15 @@ def leakgauge_step(args, examples, probes):
     check = self_check(trainable, probes, args.precision == "bf16", 512)
     if (check.path, check.precision) != ("fast", args.precision):
         raise SystemExit(f"not comparable: {check}")
-    gradients, total = Gradients(trainable, examples, check), trainable.attach_gradient()
+    gradients, total = Gradients(trainable, [[e] for e in examples], check), trainable.attach_gradient()
     optimizer = torch.optim.Adam(list(trainable.spans), 1e-5, fused=True)
     # Rate 1 over the step's own records runs the real mechanism on the peers' batches.
-    mechanism = Mechanism(Plan(1, 1, args.steps + 1, 1, args.batch_size), args.batch_size, check.cell_size)
+    mechanism = Mechanism(
+        Plan(1, 1, args.steps + 1, 1, args.batch_size), [1] * args.batch_size, check.cell_size
+    )
 
     def step(indices):
-        mechanism.step(lambda drawn: gradients([indices[i] for i in drawn]), total)
+        mechanism.step(lambda drawn: gradients([[indices[i]] for (i,) in drawn]), total)
         optimizer.step()
 
     return step

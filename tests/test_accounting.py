@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from dp_accounting.pld import privacy_loss_distribution as pld
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -10,10 +11,13 @@ import leakgauge
 from leakgauge.pipeline.design import design_run, design_training
 from leakgauge.privacy import accounting
 from leakgauge.privacy.budget import round_up
+from leakgauge.privacy.census import Census
+from leakgauge.privacy.mixture import Mixture
 from leakgauge.privacy.plan import Event
 from leakgauge.settings import resolve
 
-# Sampling rate, noise, steps, delta, group size, and epsilon from dp-accounting on a fine grid.
+# Sampling rate, noise, steps, delta, group size, and epsilon on a fine grid: from dp-accounting for one
+# record, and from an independent FFT for groups.
 REFERENCE = [
     (0.01, 1.0, 1000, 1e-5, 1, 1.828244),
     (256 / 60000, 1.1, 14063, 1e-5, 1, 2.381779),
@@ -25,13 +29,13 @@ REFERENCE = [
     (0.02, 1.0, 1, 1e-5, 1, 0.438864),
     (0.01, 1.0, 1000, 1e-9, 1, 2.989591),
     (1.0, 5.0, 100, 1e-5, 1, 9.997256),
-    (0.01, 1.0, 1000, 1e-5, 2, 3.979485),
-    (0.01, 4.0, 1000, 1e-5, 2, 0.581601),
-    (0.01, 2.0, 1000, 1e-5, 8, 6.460503),
-    (0.01, 4.0, 1000, 1e-5, 8, 2.686466),
-    (0.01, 4.0, 1000, 1e-5, 32, 13.952932),
-    (0.001, 2.0, 2000, 1e-6, 32, 3.714481),
-    (1.0, 10.0, 100, 1e-5, 2, 9.997282),
+    (0.01, 1.0, 1000, 1e-5, 2, 3.979089),
+    (0.01, 4.0, 1000, 1e-5, 2, 0.579659),
+    (0.01, 2.0, 1000, 1e-5, 8, 6.460186),
+    (0.01, 4.0, 1000, 1e-5, 8, 2.685885),
+    (0.01, 4.0, 1000, 1e-5, 32, 13.952720),
+    (0.001, 2.0, 2000, 1e-6, 32, 3.713392),
+    (1.0, 10.0, 100, 1e-5, 2, 9.997256),
 ]
 
 
@@ -41,6 +45,49 @@ def test_epsilon_matches_the_reference(q, noise, steps, delta, group, expected):
         sampling_rate=q, noise_multiplier=noise, steps=steps, delta=delta, group_size=group
     )
     assert expected - 0.001 <= found.epsilon <= 1.01 * expected
+
+
+@settings(max_examples=25)
+@given(st.floats(1e-4, 0.99), st.floats(0.5, 30), st.integers(1, 16))
+def test_one_step_matches_the_library_in_both_directions(q, noise, group):
+    mixture, counts = Mixture(Event(q, noise, 1, group)), np.arange(group + 1)
+    grid = mixture.span / 300
+    ours = mixture.distribution(grid)
+    theirs = pld.from_mixture_gaussian_mechanism(
+        noise, counts, stats.binom.pmf(counts, group, q), value_discretization_interval=grid
+    )
+    for side in ("_pmf_remove", "_pmf_add"):
+        found, expected = (
+            getattr(d, side).get_delta_for_epsilon(np.arange(300) * grid) for d in (ours, theirs)
+        )
+        assert found == pytest.approx(expected, rel=1e-4, abs=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("q", "noise", "group"), [(0.2, 2, 4), (0.01, 0.4, 1), (0.003, 1, 256), (0.9, 40, 1024)]
+)
+def test_one_step_matches_direct_integration(q, noise, group):
+    found, counts = accounting.epsilon([Event(q, noise, 1, group)], 1e-6), np.arange(group + 1)
+    x, step = np.linspace(-12 * noise, 12 * noise + group, 20_000, retstep=True)
+    present = stats.norm.pdf(x[:, None], counts, noise) @ stats.binom.pmf(counts, group, q)
+
+    def delta(epsilon):
+        return np.maximum(present - np.exp(epsilon + stats.norm.logpdf(x, 0, noise)), 0).sum() * step
+
+    assert delta(found) <= 1.001e-6 < delta(0.995 * found)
+
+
+@pytest.mark.parametrize(
+    ("group", "tight", "generic"),
+    [(1, 0.7215, 0.7215), (2, 1.526, 1.54), (8, 7.203, 7.92), (16, 16.64, None)],
+)
+def test_a_group_is_priced_tightly_beside_generic_group_privacy(group, tight, generic):
+    found = leakgauge.account(
+        sampling_rate=0.01, noise_multiplier=2, steps=1000, delta=1e-6, group_size=group
+    )
+    assert found.epsilon == pytest.approx(tight, rel=0.002)
+    assert found.generic_epsilon == (generic and pytest.approx(generic, rel=0.01))
+    assert ("Generic group privacy" in str(found)) == (group > 1)
 
 
 @pytest.mark.parametrize("noise", [0.8, 3.0, 40.0])
@@ -57,10 +104,10 @@ def test_the_proved_advantage_with_sampling():
     assert accounting.advantage([Event(0.0256, 1.2302, 1000)]) == pytest.approx(0.299, abs=0.001)
 
 
-@settings(max_examples=12)
-@given(st.floats(0.05, 20), st.floats(0.001, 1), st.integers(1, 2000))
-def test_calibration_is_safe_and_tight(target, q, steps):
-    found = leakgauge.account(sampling_rate=q, steps=steps, delta=1e-6, epsilon=target)
+@settings(max_examples=30)
+@given(st.floats(0.05, 20), st.floats(0.001, 1), st.integers(1, 2000), st.sampled_from([1, 1, 3, 32]))
+def test_calibration_is_safe_and_tight(target, q, steps, group):
+    found = leakgauge.account(sampling_rate=q, steps=steps, delta=1e-6, epsilon=target, group_size=group)
     assert 0.99 * target <= found.epsilon <= target
 
 
@@ -83,7 +130,7 @@ def test_calibration_is_safe_and_tight(target, q, steps):
         {"delta": 1.0},
         {"delta": math.nan},
         {"group_size": 0},
-        {"group_size": 64},
+        {"group_size": 64, "sampling_rate": 0.9},
     ],
     ids=str,
 )
@@ -113,14 +160,14 @@ def independent_total(guarantee):
     steps, count = [event.steps for event in events], guarantee.count
     parts = [prv.PoissonSubsampledGaussianMechanism(e.sampling_rate, e.noise_multiplier) for e in events]
     accountant = prv.PRVAccountant(parts, max_self_compositions=steps, eps_error=0.01, delta_error=1e-10)
-    mu = 1 / count.noise_multiplier
+    mu = math.sqrt(count.readings) / count.noise_multiplier
     tails = stats.norm.cdf(np.array([mu / 2, -mu / 2]) - count.epsilon / mu)
     assert tails[0] - math.exp(count.epsilon) * tails[1] <= count.delta
     return count.epsilon + accountant.compute_epsilon(guarantee.delta - count.delta, steps)[1]
 
 
 def test_the_default_ladder_fits_the_budget_with_everything_charged():
-    design = design_run(resolve("run", {}), 7600)
+    design = design_run(resolve("run", {}), Census(7600))
     top, middle, bottom = (rung.proved.epsilon for rung in design.guarantee.rungs)
     assert (top / middle, middle / bottom) == pytest.approx((4, 4), rel=0.02)
     assert 7.9 <= design.guarantee.epsilon <= 8
@@ -128,19 +175,40 @@ def test_the_default_ladder_fits_the_budget_with_everything_charged():
 
 
 def test_too_few_records_get_one_model_whose_advantage_is_proved():
-    design = design_run(resolve("run", {}), 1200)
+    design = design_run(resolve("run", {}), Census(1200))
     (rung,) = design.guarantee.rungs
     assert 0.099 <= rung.proved.advantage <= 0.1
     assert "held-out" in design.reason
     assert design.guarantee.epsilon == pytest.approx(independent_total(design.guarantee), abs=0.02)
 
 
-@pytest.mark.parametrize(("epsilon", "count"), [(0.02, -40), (0.5, 300), (3, 100_000), (50, 5000)])
+@pytest.mark.parametrize(("epsilon", "count"), [(0.02, 10), (0.5, 300), (3, 100_000), (50, 5000)])
 def test_the_total_never_exceeds_the_budget(epsilon, count):
-    assert design_run(resolve("run", {"epsilon": epsilon}), count).guarantee.epsilon <= epsilon
-    assert 0.99 * epsilon <= design_training(resolve("train", {"epsilon": epsilon}), count).epsilon <= epsilon
+    assert design_run(resolve("run", {"epsilon": epsilon}), Census(count)).guarantee.epsilon <= epsilon
+    assert (
+        0.99 * epsilon
+        <= design_training(resolve("train", {"epsilon": epsilon}), Census(count)).epsilon
+        <= epsilon
+    )
+
+
+def test_a_user_level_run_charges_its_histogram_too():
+    design = design_run(resolve("run", {"user": "u"}), Census(7600, (0.2, 0.2, 0.2, 0.2, 0.2)))
+    assert (design.guarantee.unit, design.guarantee.count.readings) == ("user", 2)
+    assert 7.9 <= design.guarantee.epsilon <= 8
+    assert design.guarantee.epsilon == pytest.approx(independent_total(design.guarantee), abs=0.02)
+
+
+@settings(max_examples=10)
+@given(st.floats(0.02, 60), st.integers(10, 20_000), st.integers(1, 40), st.sampled_from(["els", "uls"]))
+def test_the_total_for_users_never_exceeds_the_budget(epsilon, users, most, method):
+    options = {"user": "u", "epsilon": epsilon, "method": method}
+    guarantee = design_run(resolve("run", options), Census(users, (1 / most,) * most)).guarantee
+    assert guarantee.epsilon <= epsilon
+    for rung in guarantee.rungs:
+        assert rung.plan.event.group_size == (rung.plan.cap if method == "els" else 1)
 
 
 def test_a_ladder_above_a_stated_budget_is_refused():
     with pytest.raises(leakgauge.UsageError, match="more than --epsilon"):
-        design_run(resolve("run", {"ladder": "8,2", "epsilon": 8}), 1000)
+        design_run(resolve("run", {"ladder": "8,2", "epsilon": 8}), Census(1000))

@@ -52,7 +52,7 @@ def test_attacks_match_a_record_by_record_computation(architecture, device):
     target, reference = tiny.model(architecture, device), tiny.model("neox", device)
     examples = tiny.examples([9, 40, 2, 150, 23, 5])
     texts = [str(example.ids) for example in examples]
-    found = attack_scores(score(target, examples), score(reference, examples), texts)
+    found = attack_scores(score(target, examples), score(reference, examples), texts, np.arange(len(texts)))
     for index, (example, text) in enumerate(zip(examples, texts, strict=True)):
         for name, expected in plain_attacks(target, reference, example, text).items():
             assert found[name][index] == pytest.approx(float(expected), abs=1e-4), name
@@ -63,7 +63,12 @@ def test_a_record_with_no_wrong_token_is_the_surest_member():
         return TokenStats(np.array([3, 3]), np.array(log_prob), np.array(top1, bool), np.zeros(6), np.ones(6))
 
     target, base = passed([-1.0, -1, -1, -1, -1, -4], [1, 1, 1, 0, 0, 0]), passed([-2.0] * 6, [0] * 6)
-    assert attack_scores(target, base, ["a", "b"])["ez_mia"].tolist() == [1, pytest.approx(1 / 3)]
+    assert attack_scores(target, base, ["a", "b"], np.arange(2))["ez_mia"].tolist() == [
+        1,
+        pytest.approx(1 / 3),
+    ]
+    one_user = attack_scores(target, base, ["a", "b"], np.zeros(2, int))
+    assert one_user["ez_mia"].tolist() == [pytest.approx(2 / 3)]
 
 
 @given(tied_scores, tied_scores)
@@ -125,7 +130,7 @@ def test_the_gauges_sensitivities_hold_and_need_the_floors():
 def test_queries_carry_the_planned_noise():
     zero = np.zeros(2)
     for query, deviation in [
-        (lambda: queries.noised_count(0, CountPlan(1, 1e-9, 30)), 30),
+        (lambda: queries.noised_census([1] * 400, CountPlan(1, 1e-9, 30)).units - 400, 30),
         (lambda: queries.noised_advantage([(zero, zero)], PLAN), 10 / 1800),
         (lambda: queries.noised_gain(zero, PLAN), 10 / 1801),
     ]:

@@ -80,7 +80,7 @@ def test_the_exit_code_follows_the_verdict(call, monkeypatch, options, code, ver
         ("run notes.txt --model .", 1, "cannot load the model"),
         ("run notes.txt --model model --general-text gone.txt", 1, "gone.txt"),
         ("run notes.txt --config gone.yaml", 1, "gone.yaml"),
-        ("run long.jsonl --model model --max-length 4", 1, "no scored token is left"),
+        ("run long.jsonl --model model --max-length 2", 1, "no scored token is left"),
         ("run long.jsonl --model model", 1, "at least 10 records"),
         ("report .", 1, "not the folder of a finished run"),
         ("run notes.txt --epsilon 0", 2, "--epsilon 0"),
@@ -91,11 +91,18 @@ def test_the_exit_code_follows_the_verdict(call, monkeypatch, options, code, ver
         ("run notes.txt --prompt a", 2, "--completion"),
         ("train notes.txt --no-privacy --epsilon 1", 2, "contradict"),
         ("run notes.txt --no-privacy", 2, "unrecognized"),
+        ("run notes.txt --user who", 1, "no column is named 'who'"),
+        ("run notes.txt --method uls", 2, "need --user"),
+        ("run notes.txt --user a --record-level", 2, "contradict"),
+        ("run notes.txt --budget 4", 1, "--budget 4 would be passed"),
+        ("run chats.csv", 2, "--user 'Patient ID' to protect whole people, or --record-level"),
+        ("run chats.csv --model model --user patient_id", 1, "no column is named"),
         ("account --steps 1", 2, "required"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(call, line, code, cause):
     Path("long.jsonl").write_text(json.dumps({"prompt": "a long question " * 5, "completion": "yes"}))
+    Path("chats.csv").write_text("Patient ID,text\n1,a\n1,b\n")
     found, out, err = call(line)
     assert (found, out, len(err.splitlines())) == (code, "", 1)
     assert cause in err

@@ -137,3 +137,67 @@ def test_the_only_prose_column_is_found_and_skipped_rows_are_reported():
 def test_bad_files_name_the_cause(name, content, cause):
     with pytest.raises(LeakgaugeError, match=cause):
         load(name, content)
+
+
+IDS = ["007", "7", "NA", "7", "null"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", delimited([["Who", "text"], *zip(IDS, TEXTS, strict=True)])),
+        ("a.csv", "Ward\n" + delimited([[" WHO", "text"], *zip([f" {i}" for i in IDS], TEXTS, strict=True)])),
+        (
+            "a.json",
+            json.dumps(
+                [{"who": i, "text": t} for i, t in zip(["007", 7, "NA", 7.0, "null"], TEXTS, strict=True)]
+            ),
+        ),
+        ("a.parquet", pd.DataFrame({"who": IDS, "text": TEXTS}).to_parquet()),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_user_ids_are_text(name, content):
+    assert load(name, content, (), None, "who").users == IDS
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ([{"who": "a", "text": "x"}, {"who": " ", "text": "y"}], "record 2: the user id in 'who' is blank"),
+        ([{"who": None, "text": "x"}], "record 1.*blank"),
+        (pd.DataFrame({"who": [1, None], "text": ["x", "y"]}), "record 2.*blank"),
+        ([{"who": "a", "text": "x"}, {"text": "y"}], "record 2: there is no 'who'"),
+        ([{"who": ["a", "b"], "text": "x"}], "not list"),
+        ([{"who": "a", "Who": "b", "text": "x"}], "more than one"),
+    ],
+)
+def test_a_bad_user_id_names_its_row(source, cause):
+    with pytest.raises(LeakgaugeError, match=cause):
+        load_records(source, user="who")
+
+
+def test_users_stay_with_their_records_past_blank_rows():
+    data = load("a.csv", "who,note\nAnn,\n,\nann,slept\nAnn,ate\n", (), None, "who")
+    assert (data.users, data.records) == (["ann", "Ann"], ["slept", "ate"])
+    assert "letter case" in data.notes[-1]
+    with pytest.raises(LeakgaugeError, match=r"line 3.*blank"):
+        load("a.csv", "who,note\nAnn,slept\n,ate\n", (), None, "who")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "stops"),
+    [
+        *((name, "{}", True) for name in ("user", "Patient ID", "authorId", "SUBJECT_ID", "MRN", "chat_id")),
+        ("Absender", "a{}@example.org", True),
+        ("Fall", "K-10{}", True),
+        *((name, "{}", False) for name in ("age", "patient_age", "user_rating", "label_id", "subject")),
+        ("date", "2020-01-{}", False),
+        ("time", "2020-01-01-10-30-{}", False),
+        ("user", "what is the dose for case {}", False),
+    ],
+)
+def test_a_column_of_repeated_ids_is_noticed(name, value, stops):
+    repeated, unique = ([{name: value.format(i % n), "text": "a"} for i in range(40)] for n in (20, 40))
+    assert load_records(repeated).person_column == (name if stops else None)
+    assert load_records(unique).person_column is None

@@ -13,8 +13,8 @@ from leakgauge.training.tolerance import noise_tolerance
 
 @given(st.integers(10, 10**7), st.none() | st.integers(1, 5000))
 def test_a_default_schedule_visits_each_record_at_least_once(records, batch_size):
-    size, steps = defaults.schedule(records, batch_size, None)
-    assert 1 <= size <= records <= size * steps <= 5 * records
+    size, steps = defaults.schedule(records, records, batch_size, None)
+    assert records <= min(size, records) * steps <= 5 * records
 
 
 @pytest.mark.parametrize("device", tiny.DEVICES)

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import tiny
 from hypothesis import given
@@ -7,6 +10,8 @@ from leakgauge import LeakgaugeError
 from leakgauge.data.records import Chat, Completion, Message
 from leakgauge.lm.batching import micro_batches
 from leakgauge.lm.encode import encode
+from leakgauge.lm.score import score
+from leakgauge.training.units import unit_of
 
 TURNS = [
     ("system", "Be brief."),
@@ -65,8 +70,33 @@ def test_truncation_is_counted_and_adds_no_false_ending(tokenizer):
     assert len(encode([Completion(text, "Yes")], tokenizer, 5)[0].ids) == 0
 
 
+@given(st.integers(2, 90), st.integers(2, 40), st.integers(0, 1))
+def test_chunks_fit_the_window_and_score_each_token_once(length, window, masked):
+    record = replace(tiny.examples([length] * 2)[masked], window=window)
+    assert all(2 <= len(chunk.ids) <= window and not chunk.scored[0] for chunk in record.chunks)
+    assert np.concatenate([chunk.targets for chunk in record.chunks]).tolist() == record.targets.tolist()
+    assert sum(chunk.share * len(chunk.targets) for chunk in unit_of([record] * 3)) == pytest.approx(1)
+
+
+def test_chunks_stop_at_the_cap_and_a_completion_keeps_its_prompt(tokenizer):
+    text = "The river rises in the hills to the north. " * 9
+    (capped,), (whole,) = encode([text], tokenizer, 10, 3), encode([text], tokenizer, 999)
+    assert [len(chunk.ids) for chunk in capped.chunks] == [10, 10, 10]
+    assert capped.cut == len(whole.ids) - 28
+    (answer,) = encode([Completion(text + "Where?", " North.")], tokenizer, 20, 99)[0].chunks
+    assert len(answer.ids) == 20
+    assert tokenizer.decode(answer.ids.tolist()).endswith("Where? North.<eos>")
+
+
+def test_a_chunked_record_is_scored_as_its_chunks_are():
+    model, records = tiny.model("gpt2"), [replace(e, window=16) for e in tiny.examples([50, 41, 7])]
+    found, pieces = score(model, records), [score(model, [c]) for record in records for c in record.chunks]
+    assert found.counts.tolist() == [len(record.targets) for record in records]
+    assert found.log_prob == pytest.approx(np.concatenate([piece.log_prob for piece in pieces]), abs=1e-4)
+
+
 @given(st.lists(st.integers(2, 300), max_size=30), st.integers(1, 600))
 def test_micro_batches_hold_every_record_once_within_the_budget(lengths, budget):
-    batches = list(micro_batches(tiny.examples(lengths), range(len(lengths)), budget))
+    batches = list(micro_batches(lengths, budget))
     assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
-    assert all(len(b) == 1 or len(b) * max(lengths[i] - 1 for i in b) <= budget for b in batches)
+    assert all(len(b) == 1 or len(b) * max(lengths[i] for i in b) <= budget for b in batches)

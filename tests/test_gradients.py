@@ -18,14 +18,20 @@ from leakgauge.training.selfcheck import self_check
 
 FAST = SelfCheck("fast", "fp32")
 LENGTHS = [60, 23, 23, 9, 2]
-PROBES = tiny.examples([17, 9, 6])
+PROBES = tiny.examples([17, 9, 6, 4])
 
 
-def assert_matches_oracle(subject, examples, check=FAST, budget=512, tolerance=1e-4):
-    gradients = torch.stack([tiny.oracle(subject, example) for example in examples])
+def mixed_users():
+    """Single records, a user with several, and a record in chunks."""
+    (long,) = tiny.examples([70], 2)
+    return [*tiny.alone(tiny.examples(LENGTHS)), tiny.examples([40, 3, 11, 2], 1), [replace(long, window=24)]]
+
+
+def assert_matches_oracle(subject, users, check=FAST, budget=512, tolerance=1e-4):
+    gradients = torch.stack([tiny.user_oracle(subject, records) for records in users])
     norms = gradients.norm(dim=1)
     clip = float(norms.median())  # leaves some records unclipped
-    batches = list(Gradients(subject, examples, check, budget)(range(len(examples))))
+    batches = list(tiny.whole(Gradients(subject, users, check, budget)))
     found = torch.cat([batch.norms() for batch in batches])
     assert torch.allclose(found.sort().values, norms.sort().values, rtol=tolerance)
     total = subject.new_gradient()
@@ -40,7 +46,7 @@ def assert_matches_oracle(subject, examples, check=FAST, budget=512, tolerance=1
 def test_fast_path_matches_the_oracle(architecture, rank, device):
     subject = tiny.trainable(architecture, rank, device)
     assert self_check(subject, PROBES, False, 128).path == "fast"
-    assert_matches_oracle(subject, tiny.examples(LENGTHS))
+    assert_matches_oracle(subject, mixed_users())
 
 
 @pytest.mark.parametrize("device", tiny.DEVICES)
@@ -50,18 +56,43 @@ def test_bf16_matches_the_oracle_to_its_precision(architecture, rank, device):
     subject = tiny.trainable(architecture, rank, device)
     check = self_check(subject, PROBES, True, 128)
     assert (check.path, check.precision) == ("fast", "bf16")
-    assert_matches_oracle(subject, tiny.examples(LENGTHS), check, tolerance=0.05)
+    assert_matches_oracle(subject, mixed_users(), check, tolerance=0.05)
 
 
-@given(st.lists(st.integers(2, 50), min_size=1, max_size=6), st.integers(1, 200), st.sampled_from([None, 2]))
-def test_any_lengths_and_micro_batch_size_match_the_oracle(lengths, budget, rank):
-    assert_matches_oracle(tiny.trainable("llama", rank), tiny.examples(lengths), budget=budget)
+@given(
+    st.lists(st.lists(st.integers(2, 50), min_size=1, max_size=3), min_size=1, max_size=4),
+    st.integers(1, 200),
+    st.integers(10, 60),
+    st.sampled_from([None, 2]),
+)
+def test_any_users_lengths_and_micro_batch_size_match_the_oracle(lengths, budget, window, rank):
+    users = [
+        [replace(e, window=window) for e in tiny.examples(own, seed)] for seed, own in enumerate(lengths)
+    ]
+    assert_matches_oracle(tiny.trainable("llama", rank), users, budget=budget)
+
+
+def test_a_prolific_user_is_computed_within_the_token_budget(monkeypatch):
+    seen, real = [], fast.packed_hidden_states
+    monkeypatch.setattr(
+        fast,
+        "packed_hidden_states",
+        lambda net, chunks: seen.append(sum(map(len, chunks))) or real(net, chunks),
+    )
+    assert_matches_oracle(tiny.trainable(), [tiny.examples([11] * 50)], budget=100)
+    assert seen == [100] * 5
+
+
+def test_the_norm_of_a_large_formed_gradient_is_within_the_margin():
+    gradient = torch.randn(1, 40_000_000, generator=torch.Generator().manual_seed(0))
+    found = ghost.GhostGradients([ghost.ParameterGradients(slice(None), gradient)], 0).norms()
+    assert float(found) == pytest.approx(float(gradient.double().norm()), rel=ghost.FP32_MARGIN / 100)
 
 
 def test_the_routes_for_large_vocabularies_match_the_oracle(monkeypatch):
     monkeypatch.setattr(ghost, "_VOCABULARY_SIZED", 100)
     monkeypatch.setattr(fast, "_HEAD_BLOCK", 64)
-    assert_matches_oracle(tiny.trainable(), tiny.examples(LENGTHS))
+    assert_matches_oracle(tiny.trainable(), mixed_users())
 
 
 @pytest.mark.parametrize("architecture", ["gemma2", "mistral", "mixtral", "bloom", "mamba"])
@@ -70,7 +101,7 @@ def test_models_beyond_the_fast_path_take_the_exact_one(architecture):
     check = self_check(subject, PROBES, True, 128)
     assert (check.path, check.precision) == ("exact", "fp32")
     assert check.note
-    assert_matches_oracle(subject, tiny.examples(LENGTHS), check)
+    assert_matches_oracle(subject, mixed_users(), check)
 
 
 def forget_cross_terms(monkeypatch):
@@ -78,10 +109,8 @@ def forget_cross_terms(monkeypatch):
 
 
 def attend_across_records(monkeypatch):
-    def one_sequence(network, batch, layout):
-        return packing.packed_hidden_states(network, batch, ghost.Layout([len(layout.unit)], network.device))
-
-    monkeypatch.setattr(fast, "packed_hidden_states", one_sequence)
+    real = packing._packing
+    monkeypatch.setattr(packing, "_packing", lambda lengths, device: real(lengths.sum(keepdims=True), device))
 
 
 def forget_biases(monkeypatch):
@@ -93,7 +122,9 @@ def ignore_the_loss_mask(monkeypatch):
     real = fast._head
 
     def head(layer, hidden, batch, bf16):
-        return real(layer, hidden, [replace(e, scored=np.arange(len(e.ids)) > 0) for e in batch], bf16)
+        return real(
+            layer, hidden, [[replace(c, scored=np.arange(len(c.ids)) > 0) for c in u] for u in batch], bf16
+        )
 
     monkeypatch.setattr(fast, "_head", head)
 
@@ -105,7 +136,7 @@ def test_the_oracle_and_the_self_check_catch_a_planted_fault(plant, monkeypatch)
     plant(monkeypatch)
     subject = tiny.trainable()
     with pytest.raises(AssertionError):
-        assert_matches_oracle(subject, tiny.examples(LENGTHS))
+        assert_matches_oracle(subject, mixed_users())
     assert self_check(subject, PROBES, False, 128).path == "exact"
 
 

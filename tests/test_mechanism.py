@@ -6,8 +6,11 @@ The secret stream has no seed, so each statistical limit leaves a chance of fail
 import copy
 import math
 import pickle
+from collections import Counter
 from dataclasses import replace
+from itertools import product
 
+import faults
 import numpy as np
 import pytest
 import tiny
@@ -27,7 +30,7 @@ FAST = SelfCheck("fast", "fp32")
 
 def summed(subject, examples, clip, check=FAST, budget=512):
     total = subject.new_gradient()
-    clipped_sum(Gradients(subject, examples, check, budget)(range(len(examples))), clip, total)
+    clipped_sum(tiny.whole(Gradients(subject, tiny.alone(examples), check, budget)), clip, total)
     return total
 
 
@@ -53,8 +56,8 @@ def use_the_batch_token_mean(monkeypatch):
 
     def head(layer, hidden, batch, bf16):
         gradient, uses = real(layer, hidden, batch, bf16)
-        counts = torch.tensor([float(example.scored.sum()) for example in batch])
-        lengths = torch.tensor([len(example.inputs) for example in batch])
+        counts = torch.tensor([float(example.scored.sum()) for (example,) in batch])
+        lengths = torch.tensor([len(example.inputs) for (example,) in batch])
         return gradient * (counts / counts.mean()).repeat_interleave(lengths)[:, None], uses
 
     monkeypatch.setattr(fast, "_head", head)
@@ -90,7 +93,7 @@ def test_a_non_finite_record_adds_nothing_and_spares_its_batch(poison, rank, che
     assert shift.norm() <= (1 if math.isfinite(poison) else 1e-4)
 
 
-def canary_noise(monkeypatch, device="cpu"):
+def canary_noise(monkeypatch, device="cpu", method=None):
     """Noise over signal in the gradients that the real loop hands to the optimizer."""
     subject, (canary,) = tiny.trainable("llama", 2, device), tiny.examples([6])
     direction = torch.nn.functional.normalize(tiny.oracle(subject, canary), dim=0)
@@ -98,16 +101,21 @@ def canary_noise(monkeypatch, device="cpu"):
     monkeypatch.setattr(
         torch.optim.Adam, "step", lambda _: seen.append(torch.cat([p.grad.flatten() for p in subject.spans]))
     )
-    plan = Plan(sampling_rate=1, noise_multiplier=0.2, steps=100, clip_norm=0.01, divisor=7)
-    fit(Gradients(subject, [canary] * 4, FAST, budget=10), plan, 1.0, "")
+    # Four clipped gradients in each case: four records, two users kept to two records, or four users.
+    users = {None: [[canary]] * 4, "els": [[canary] * 5] * 2, "uls": [[canary] * 5] * 4}[method]
+    plan = Plan(
+        1, noise_multiplier=0.2, steps=100, clip_norm=0.01, divisor=7, method=method, cap=2 if method else 1
+    )
+    fit(Gradients(subject, users, FAST, budget=20), plan, 1.0, "")
     updates = torch.stack(seen)
     signal = updates @ direction
     return float((updates - signal[:, None] * direction).std() / (signal.mean() / 4))
 
 
 @pytest.mark.parametrize("device", tiny.DEVICES)
-def test_a_gradient_canary_recovers_the_noise_multiplier(monkeypatch, device):
-    assert canary_noise(monkeypatch, device) == pytest.approx(0.2, rel=0.04)
+@pytest.mark.parametrize("method", [None, "els", "uls"])
+def test_a_gradient_canary_recovers_the_noise_multiplier(monkeypatch, method, device):
+    assert canary_noise(monkeypatch, device, method) == pytest.approx(0.2, rel=0.04)
 
 
 def halve_the_noise(monkeypatch):
@@ -120,14 +128,23 @@ def clip_each_micro_batch(monkeypatch):
     monkeypatch.setattr(mechanism, "clip_factors", lambda norms, bound: real(norms, bound) / len(norms))
 
 
-@pytest.mark.parametrize("plant", [halve_the_noise, skip_clipping, clip_each_micro_batch])
-def test_the_gradient_canary_catches_a_planted_fault(plant, monkeypatch):
+@pytest.mark.parametrize(
+    ("plant", "method"),
+    [
+        *product([halve_the_noise], [None, "els", "uls"]),
+        (skip_clipping, None),
+        (clip_each_micro_batch, None),
+        (faults.clip_each_record, "uls"),
+        (faults.ignore_the_cap, "els"),
+    ],
+)
+def test_the_gradient_canary_catches_a_planted_fault(plant, method, monkeypatch):
     plant(monkeypatch)
-    assert canary_noise(monkeypatch) != pytest.approx(0.2, rel=0.2)
+    assert canary_noise(monkeypatch, method=method) != pytest.approx(0.2, rel=0.2)
 
 
-def draws(units, plan):
-    seen, runner = [], Mechanism(plan, units)
+def draws(sizes, plan):
+    seen, runner = [], Mechanism(plan, sizes)
     for _ in range(plan.steps):
         runner.step(lambda drawn: seen.append(drawn) or [], torch.zeros(1))
     return seen
@@ -135,7 +152,7 @@ def draws(units, plan):
 
 def looks_poisson(batches, units, rate):
     sizes = np.array([len(batch) for batch in batches])
-    visits = np.bincount(np.concatenate(batches).astype(int), minlength=units)
+    visits = np.bincount(np.concatenate(batches, axis=None).astype(int), minlength=units)
     spreads = [
         np.mean((x - n * rate) ** 2) / (n * rate * (1 - rate))
         for x, n in ((sizes, units), (visits, len(sizes)))
@@ -144,16 +161,36 @@ def looks_poisson(batches, units, rate):
 
 
 def test_sampling_is_poisson_and_a_shuffler_is_caught():
-    assert looks_poisson(draws(2000, Plan(0.05, 1, 2000, 1, 100)), 2000, 0.05)
+    assert looks_poisson(draws([1] * 2000, Plan(0.05, 1, 2000, 1, 100)), 2000, 0.05)
     generator = np.random.default_rng(0)
     shuffled = [batch for _ in range(100) for batch in np.split(generator.permutation(2000), 20)]
     assert not looks_poisson(shuffled, 2000, 0.05)
 
 
+def test_els_samples_the_capped_records_by_a_coin_each():
+    batches = draws([1, 7] * 500, Plan(0.05, 1, 2000, 1, 100, "els", 3))
+    kept = np.flatnonzero(np.arange(4000) % 8 < 4)
+    assert {record for batch in batches for (record,) in batch} == set(kept)
+    assert looks_poisson([np.searchsorted(kept, batch) for batch in batches], 2000, 0.05)
+
+
+def test_uls_samples_users_by_a_coin_each_and_their_records_afresh():
+    owner = np.repeat(np.arange(2000), [2, 6] * 1000)
+    batches = draws([2, 6] * 1000, Plan(0.02, 1, 2000, 1, 40, "uls", 3))
+    assert looks_poisson([[owner[draw[0]] for draw in batch] for batch in batches], 2000, 0.02)
+    drawn = [draw for batch in batches for draw in batch]
+    assert all(
+        len(set(d)) == len(d) == (3 if owner[d[0]] % 2 else 2) and np.ptp(owner[d]) == 0 for d in drawn
+    )
+    subsets = Counter(frozenset(record % 8 for record in draw) for draw in drawn if len(draw) == 3)
+    assert len(subsets) == math.comb(6, 3)
+    assert stats.chisquare(list(subsets.values())).pvalue > 1e-9
+
+
 def test_cells_share_out_the_draw_by_independent_coins():
-    cells, runner = [], Mechanism(Plan(1, 1, 2, 1, 4000), 4000, cell_size=1000)
+    cells, runner = [], Mechanism(Plan(1, 1, 2, 1, 4000), [1] * 4000, cell_size=1000)
     for _ in range(2):
-        runner.step(lambda drawn: cells.append(drawn) or [], torch.zeros(1))
+        runner.step(lambda drawn: cells.append([unit for (unit,) in drawn]) or [], torch.zeros(1))
     assert sorted(unit for cell in cells[:4] for unit in cell) == list(range(4000))
     assert [len(cell) for cell in cells] == pytest.approx([1000] * 8, abs=200)
     assert len(set(cells[0]) & set(cells[4])) == pytest.approx(250, abs=110)
@@ -162,7 +199,7 @@ def test_cells_share_out_the_draw_by_independent_coins():
 def test_training_batches_within_the_cells_that_the_self_check_asks_for(monkeypatch):
     sizes = []
     monkeypatch.setattr(Gradients, "__call__", lambda _, indices: sizes.append(len(indices)) or [])
-    gradients = Gradients(tiny.trainable(), tiny.examples([2]) * 400, replace(FAST, cell_size=100))
+    gradients = Gradients(tiny.trainable(), [tiny.examples([2])] * 400, replace(FAST, cell_size=100))
     fit(gradients, Plan(1, 1, 1, 1, 400), 1e-3, "")
     assert (len(sizes), sum(sizes)) == (4, 400)
 
@@ -186,7 +223,7 @@ def test_empty_batches_get_noise_and_count_as_steps(monkeypatch):
 
 
 def test_the_mechanism_stops_at_the_planned_steps_and_refuses_narrow_sums():
-    runner = Mechanism(Plan(0.5, 1, 1, 1, 1), 0)
+    runner = Mechanism(Plan(0.5, 1, 1, 1, 1), [])
     with pytest.raises(TypeError):
         runner.step(lambda _: [], torch.zeros(3, dtype=torch.bfloat16))
     runner.step(lambda _: [], torch.zeros(3))
@@ -197,7 +234,7 @@ def test_the_mechanism_stops_at_the_planned_steps_and_refuses_narrow_sums():
 @pytest.mark.parametrize("device", tiny.DEVICES)
 def test_noise_is_normal_and_fresh_in_every_block_and_step(device):
     size = 1 << 19 if device == "cpu" else 1 << 25
-    runner, totals = Mechanism(Plan(1, 1, 2, 1, 1), 0), torch.zeros(2, size, device=device)
+    runner, totals = Mechanism(Plan(1, 1, 2, 1, 1), []), torch.zeros(2, size, device=device)
     for total in totals:
         runner.step(lambda _: [], total)
     sample = totals.flatten()[:: size >> 18].cpu()

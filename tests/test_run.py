@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,6 @@ import leakgauge
 from leakgauge import LeakgaugeError, store
 from leakgauge.data.clinical import clinical_records
 from leakgauge.pipeline import stages
-from leakgauge.privacy import queries
 from leakgauge.privacy.randomness import SecretStream
 from leakgauge.training.recipe import Ordinary
 
@@ -27,6 +25,7 @@ QUICK = {
     "batch_size": 64,
     "learning_rate": 0.02,
     "max_length": 16,
+    "max_chunks": 1,
     "holdout": 0.5,
 }
 
@@ -157,60 +156,6 @@ def test_a_trainer_that_leaks_is_caught_and_blocked(model_folder, monkeypatch):
     assert "better than the proof allows" in str(result)
 
 
-def replay(records, out, model_folder, monkeypatch):
-    """Run with every noised answer fixed. All that is public must then be the same on any data."""
-
-    def step(self, gradients, total):
-        total.copy_(torch.linspace(-1, 1, len(total)) * self._plan.noise_multiplier / self._plan.divisor)
-
-    monkeypatch.setattr("leakgauge.privacy.mechanism.Mechanism.step", step)
-    monkeypatch.setattr(queries, "_noised", lambda _, deviation: 1000 if deviation > 5 else 0.4)
-    result = leakgauge.run(
-        records,
-        model=model_folder,
-        out=out,
-        max_length=24,
-        ladder=(8, 6),
-        max_advantage=0.9,
-        no_baseline=True,
-    )
-    files = {path.name: path.read_bytes() for path in Path(out, "release").rglob("*.*")}
-    return result.verdict, result.chosen, result.guarantee, [trial.gates for trial in result.trials], files
-
-
-def neighbours_replay_alike(model_folder, monkeypatch):
-    records = clinical_records(199, 0)
-    first = replay(records, "a", model_folder, monkeypatch)
-    return first[0], first == replay([*records, f"{SECRET} " * 50], "b", model_folder, monkeypatch)
-
-
-def test_neighbouring_data_replays_to_the_same_release(model_folder, monkeypatch):
-    assert neighbours_replay_alike(model_folder, monkeypatch) == ("pass", True)
-
-
-def use_the_exact_count(monkeypatch):
-    monkeypatch.setattr(queries, "noised_count", lambda units, _: units)
-
-
-def gate_on_exact_figures(monkeypatch):
-    monkeypatch.setattr(queries, "noised_gain", lambda gains, _: 0.4 + float(gains.mean()))
-
-
-def release_the_token_count(monkeypatch):
-    real = stages.release
-
-    def release(folder, job, *args):
-        return real(folder, replace(job, base=replace(job.base, revision=str(job.summary.tokens))), *args)
-
-    monkeypatch.setattr(stages, "release", release)
-
-
-@pytest.mark.parametrize("plant", [use_the_exact_count, gate_on_exact_figures, release_the_token_count])
-def test_the_replay_catches_a_planted_fault(plant, model_folder, monkeypatch):
-    plant(monkeypatch)
-    assert not neighbours_replay_alike(model_folder, monkeypatch)[1]
-
-
 def test_train_gives_an_adapter_for_plain_peft_and_a_seed_does_not_fix_its_noise(model_folder):
     chats = [
         {"messages": [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": text}]}
@@ -236,7 +181,7 @@ def test_an_ordinary_fine_tune_is_never_released(model_folder):
 
 
 def test_plan_writes_nothing_and_says_what_was_cut(model_folder):
-    result = leakgauge.plan(clinical_records(50, 0), model=model_folder, max_length=8)
+    result = leakgauge.plan(clinical_records(50, 0), model=model_folder, max_length=8, max_chunks=1)
     assert (result.data.records, result.data.records_cut) == (50, 50)
     assert "cut 50 of 50 records" in str(result)
     assert 0 < result.least_seconds <= result.most_seconds

@@ -91,3 +91,30 @@ def oracle(subject, example):
     loss = subject.model(input_ids=ids, labels=labels).loss
     gradients = torch.autograd.grad(loss, list(subject.spans), materialize_grads=True)
     return torch.cat([gradient.flatten() for gradient in gradients])
+
+
+def user_oracle(subject, records):
+    """The mean over records; a record's chunks count by their scored tokens."""
+    return sum(
+        oracle(subject, chunk) * len(chunk.targets) / len(record.targets)
+        for record in records
+        for chunk in record.chunks
+    ) / len(records)
+
+
+def alone(records):
+    """Each record as a user of its own."""
+    return [[record] for record in records]
+
+
+def whole(gradients):
+    """The gradients of all users, each with all their records."""
+    ends = np.cumsum(gradients.sizes)
+    return gradients([range(end - size, end) for size, end in zip(gradients.sizes, ends, strict=True)])
+
+
+def people(sizes, seed=0):
+    """Rows of generated notes, for users with these numbers of records."""
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    texts = clinical_records(len(owners), seed)
+    return [{"patient": f"P{owner:04}", "text": text} for owner, text in zip(owners, texts, strict=True)]

@@ -26,21 +26,40 @@ class Settings(BaseModel):
     text: str | None = _option(None, "column that holds the text or the messages")
     prompt: str | None = _option(None, "column that holds the prompt")
     completion: str | None = _option(None, "column that holds the completion")
+    user: str | None = _option(
+        None, "column that says whose a record is; whole people are then protected", min_length=1
+    )
+    record_level: bool = _option(False, "protect single records, even if a column looks like a person's id")
     encoding: str | None = _option(None, "encoding of a file that is not Unicode, such as cp1252")
     model: str = _option("HuggingFaceTB/SmolLM2-135M", "Hugging Face name or folder", min_length=1)
-    max_length: int = _option(512, "tokens kept of each record, at most the model's context", ge=2)
+    max_length: int = _option(512, "tokens read at once, at most the model's context", ge=2)
+    max_chunks: int = _option(8, "chunks of --max-length kept of a longer record", ge=1, le=1024)
 
     epsilon: Epsilon = _option(8.0, "privacy budget of the whole run")
     delta: float = _option(1e-7, "keep it well below 1 / records", ge=1e-11, le=0.01)
-    public_count: bool = _option(False, "declare the number of records public, so that it needs no noise")
+    public_count: bool = _option(
+        False, "declare the counts of records and users public, so they need no noise"
+    )
+    dataset: str | None = _option(
+        None, "name that joins all versions of this data in the ledger", pattern=r"\S"
+    )
+    budget: _Positive | None = _option(
+        None, "refuse a run that would take the data set's total epsilon past this"
+    )
     no_privacy: bool = _option(False, "an ordinary fine-tune, kept in private/")
 
+    method: Literal["auto", "els", "uls"] = _option(
+        "auto", "with --user: sample records (els) or users (uls)"
+    )
+    records_per_user: _Count | None = _option(
+        None, "with --user: the cap (default: by predicted noise, or the median for els)", le=256
+    )
     tune: Literal["lora", "full"] = _option("lora", "train adapters or every weight")
     lora_r: int = _option(8, "rank of the adapters", ge=1, le=1024)
     steps: _Count | None = _option(None, "optimizer steps (default: from the data's size)", le=1_000_000)
     batch_size: _Count | None = _option(None, "expected records a step (default: from the data's size)")
     learning_rate: _Positive | None = _option(None, "peak rate (default: from the model and the noise)")
-    clip_norm: _Positive | None = _option(None, "bound on a record's gradient norm (default: 0.1)")
+    clip_norm: _Positive | None = _option(None, "bound on each gradient's norm (default: 0.1, less for uls)")
     device: Literal["auto", "cpu", "cuda"] = _option("auto", "where to compute")
     precision: Literal["auto", "fp32", "bf16"] = _option("auto", "of matrix products in training")
     seed: int = _option(0, "for initial weights and ordinary training; never for noise", ge=0, lt=2**63)
@@ -57,7 +76,9 @@ class Settings(BaseModel):
     min_gain: float = _option(
         0.01, "utility gate: least fall in held-out loss, in nats a token", ge=0, lt=0.5
     )
-    holdout: float | None = _option(None, "share of records held out (default: by size)", ge=0.001, le=0.9)
+    holdout: float | None = _option(
+        None, "share of records or users held out (default: by size)", ge=0.001, le=0.9
+    )
     general_text: Path | None = _option(None, "file of general text on which to measure perplexity")
 
     records: int = _option(1000, "number of records to generate", ge=10, le=1_000_000)
@@ -87,9 +108,21 @@ class Settings(BaseModel):
             raise ValueError("give --text, or both --prompt and --completion")
         if self.ladder and len(set(self.ladder)) < len(self.ladder):
             raise ValueError("--ladder repeats an epsilon")
-        if self.no_privacy and "epsilon" in self.model_fields_set:
-            raise ValueError("--no-privacy and --epsilon contradict each other")
+        for name in {"epsilon", "budget"} & self.model_fields_set if self.no_privacy else ():
+            raise ValueError(f"--no-privacy and {flag(name)} contradict each other")
+        if self.user and self.record_level:
+            raise ValueError("--user and --record-level contradict each other")
+        if not self.user and (self.method != "auto" or self.records_per_user):
+            raise ValueError("--method and --records-per-user need --user COLUMN")
         return self
+
+    @property
+    def unit(self) -> str:
+        return "user" if self.user else "record"
+
+    @property
+    def top_epsilon(self) -> float:
+        return max(self.ladder) if self.ladder else self.epsilon
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -105,11 +138,12 @@ def _all_but(*names: str) -> tuple[str, ...]:
 
 
 _LOOP = ("ladder", "sweep", "no_baseline", "max_advantage", "min_gain", "holdout", "general_text")
+_FILE = ("text", "prompt", "completion", "encoding", "user", "record_level", "method", "records_per_user")
 OPTIONS = {
     "run": _all_but("no_privacy", "records"),
     "plan": _all_but("no_privacy", "records"),
     "train": _all_but("records", *_LOOP),
-    "demo": _all_but("no_privacy", "text", "prompt", "completion", "encoding", "sweep"),
+    "demo": _all_but("no_privacy", "sweep", *_FILE),
 }
 DEMO_DEFAULTS: dict[str, Any] = {
     "model": "distilbert/distilgpt2",

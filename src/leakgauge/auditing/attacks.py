@@ -1,6 +1,7 @@
 """Membership attacks on stored token statistics. A higher score says "member".
 
-Each record's score uses that record and the two models alone, which the privacy gauge relies on.
+A unit's score is the mean of its records'. It uses those records and the two models alone, which the
+privacy gauge relies on.
 """
 
 import zlib
@@ -15,8 +16,10 @@ from leakgauge.privacy.gauges import Scores
 ATTACKS = ("loss", "zlib", "reference", "min_k", "min_k_pp", "ez_mia")
 
 
-def attack_scores(target: TokenStats, reference: TokenStats, texts: Sequence[str]) -> dict[str, Scores]:
-    """`reference` is the base model's pass over the same tokens, and `texts` what they spell."""
+def attack_scores(
+    target: TokenStats, reference: TokenStats, texts: Sequence[str], owner: NDArray[np.int64]
+) -> dict[str, Scores]:
+    """`reference` is the base model's pass over the same tokens, `texts` what they spell, `owner` whose."""
     scores = (
         -target.loss,  # Yeom et al. 2018
         -target.loss / [len(zlib.compress(text.encode())) for text in texts],  # Carlini et al. 2021
@@ -25,7 +28,15 @@ def attack_scores(target: TokenStats, reference: TokenStats, texts: Sequence[str
         _lowest_fifth(target, (target.log_prob - target.mean) / np.maximum(target.std, 1e-4)),  # Zhang 2025
         _ez_mia(target, reference),
     )
-    return {name: np.nan_to_num(s, nan=-np.inf) for name, s in zip(ATTACKS, scores, strict=True)}
+    return {
+        name: np.nan_to_num(unit_means(s, owner), nan=-np.inf)
+        for name, s in zip(ATTACKS, scores, strict=True)
+    }
+
+
+def unit_means(values: Scores, owner: NDArray[np.int64]) -> Scores:
+    means: Scores = np.bincount(owner, values) / np.bincount(owner)
+    return means
 
 
 def _lowest_fifth(stats: TokenStats, values: NDArray[np.floating]) -> Scores:

@@ -103,7 +103,7 @@ def attack_result(members: Scores, non_members: Scores) -> AttackResult:
 
 
 def perplexity(losses: Scores, counts: NDArray[np.int64]) -> Estimate:
-    """Per token, from records' mean losses. Records, not tokens, are the independent draws."""
+    """Per token, from units' mean losses. Units, not tokens, are the independent draws."""
     mean = float(np.average(losses, weights=counts))
     error = float(stats.sem((losses - mean) * counts) / counts.mean())
     half = float(stats.t.isf(ALPHA / 2, len(losses) - 1)) * error

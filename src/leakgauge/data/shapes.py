@@ -1,5 +1,6 @@
 """Rows to records: which columns hold the text, and in which of TRL's shapes."""
 
+import hashlib
 import json
 import os
 import re
@@ -9,10 +10,12 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
 from leakgauge.data.read import Source, read_table
 from leakgauge.data.records import Chat, Completion, Message, Record, Shape
 from leakgauge.data.table import Table, column_key
+from leakgauge.data.users import person_column, user_id
 from leakgauge.errors import LeakgaugeError
 
 MAX_CHARACTERS = 1_000_000
@@ -27,32 +30,46 @@ class Data:
     shape: Shape
     columns: tuple[str, ...]
     notes: tuple[str, ...]
+    users: list[str] | None  # whose each record is
+    person_column: str | None  # without users, a column that seems to hold them
+
+    @property
+    def digest(self) -> str:
+        """Of the records alone, whatever their order or the file's format."""
+        plain = (to_json(record) for record in self.records)
+        return hashlib.sha256(b"".join(sorted(hashlib.sha256(text).digest() for text in plain))).hexdigest()
 
 
-def load_records(source: Source, columns: tuple[str, ...] = (), encoding: str | None = None) -> Data:
+def load_records(
+    source: Source, columns: tuple[str, ...] = (), encoding: str | None = None, user: str | None = None
+) -> Data:
     """`columns` names the text, or the prompt and the completion; without it they must be obvious."""
     try:
         expected = {column_key(name) for name in columns} or {name for names in _STANDARD for name in names}
-        return _shape(read_table(source, expected, encoding), columns)
+        return _shape(read_table(source, expected, encoding), columns, user and column_key(user))
     except LeakgaugeError as error:
         if isinstance(source, str | os.PathLike):
             raise LeakgaugeError(f"{os.fspath(source)}: {error}") from error
         raise
 
 
-def _shape(table: Table, columns: tuple[str, ...]) -> Data:
+def _shape(table: Table, columns: tuple[str, ...], user: str | None) -> Data:
     if not table.rows:
         raise LeakgaugeError("there are no records")
-    keys = tuple(map(column_key, columns)) or _obvious_columns(table)
+    keys = tuple(map(column_key, columns)) or _obvious_columns(table, user)
+    if user in keys:
+        raise LeakgaugeError(f"{user!r} cannot be both the text and the user")
     present = [column_key(name) for name in table.columns]
-    for key in keys:
+    for key in keys if user is None else (*keys, user):
         if present.count(key) != 1:
             problem = "more than one column is" if key in present else "no column is"
             raise LeakgaugeError(f"{problem} named {key!r}; the columns are {_listed(table)}")
-    records = []
+    records, users = [], []
     for place, row in table.rows:
         try:
             record = _record([_cell(row, key) for key in keys], keys)
+            if record is not None and user is not None:
+                users.append(user_id(_cell(row, user), user))
         except LeakgaugeError as error:
             raise LeakgaugeError(f"{place}: {error}") from error
         if record is not None:
@@ -64,15 +81,20 @@ def _shape(table: Table, columns: tuple[str, ...]) -> Data:
     shapes: dict[type, Shape] = {str: "text", Completion: "prompt and completion", Chat: "messages"}
     blank = len(table.rows) - len(records)
     notes = [f"Skipped {blank} row(s) with nothing to learn in {keys[-1]!r}."] if blank else []
-    return Data(records, shapes[type(records[0])], keys, (*table.notes, *notes))
+    if alike := len(set(users)) - len({name.casefold() for name in users}):
+        notes.append(
+            f"{alike} user id(s) differ from another only in letter case, and count as separate people."
+        )
+    suspect = None if users else person_column(table, keys)
+    return Data(records, shapes[type(records[0])], keys, (*table.notes, *notes), users or None, suspect)
 
 
 def _listed(table: Table) -> str:
     return ", ".join(repr(str(name)[:40]) for name in table.columns[:30])
 
 
-def _obvious_columns(table: Table) -> tuple[str, ...]:
-    present = {column_key(name) for name in table.columns}
+def _obvious_columns(table: Table, user: str | None) -> tuple[str, ...]:
+    present = {column_key(name) for name in table.columns} - {user}
     found: list[tuple[str, ...]] = [names for names in _STANDARD if set(names) <= present]
     if not found:
         found = [(key,) for key in present if len(present) == 1 or _is_prose(table, key)]

@@ -1,10 +1,8 @@
 """Length-sorted micro-batches, so that memory follows a token budget and not the batch size."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
-
-from leakgauge.lm.encode import Example
 
 # Some rotary embeddings rescale by the longest record in the batch, from 2,048 tokens up. That would
 # let one record change another, so longer records go alone.
@@ -15,12 +13,12 @@ def token_budget(device: torch.device) -> int:
     return 4096 if device.type == "cuda" else 512
 
 
-def micro_batches(examples: Sequence[Example], indices: Iterable[int], budget: int) -> Iterator[list[int]]:
-    """Groups of `indices`, longest first, whose padded size is within the budget or one record."""
-    order = sorted(indices, key=lambda index: -len(examples[index].ids))
+def micro_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Groups of indices, longest first, whose padded size is within the budget or one item."""
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     start = 0
     while start < len(order):
-        longest = len(examples[order[start]].inputs)
+        longest = lengths[order[start]]
         size = max(budget // longest, 1) if longest < _LONGEST_SHARED else 1
         yield order[start : start + size]
         start += size

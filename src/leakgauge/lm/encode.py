@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from jinja2 import TemplateError
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from leakgauge.data.records import Chat, Completion, Record
 from leakgauge.errors import LeakgaugeError, first_line
@@ -19,7 +19,7 @@ PLAIN_TEMPLATE = (
     "{% if add_generation_prompt %}Assistant:\n{% endif %}"
 )
 _MARK = "\ue000leakgauge\ue001"
-_CHUNK = 2048
+_BLOCK = 2048
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Example:
     ids: NDArray[np.int32]
     scored: NDArray[np.bool_]  # whether the loss covers each token; never the first
     cut: int = 0  # tokens lost to the length limit
+    window: int | None = None  # the most tokens that the model reads at once
 
     @property
     def inputs(self) -> NDArray[np.int32]:
@@ -37,18 +38,36 @@ class Example:
     def targets(self) -> NDArray[np.int32]:
         return self.ids[self.scored]
 
+    @property
+    def chunks(self) -> list["Example"]:
+        """Pieces that fit the window. They overlap by a token, so each scored token is scored once."""
+        if self.window is None or len(self.ids) <= self.window:
+            return [self]
+        # Cut from the end, so that a completion keeps as much of its prompt as fits.
+        ends = reversed(range(len(self.ids), 1, 1 - self.window))
+        spans = (slice(max(end - self.window, 0), end) for end in ends)
+        return [chunk for span in spans if len((chunk := _example(self.ids[span], self.scored[span])).ids)]
 
-def encode(records: Sequence[Record], tokenizer: Tokenizer, max_length: int) -> list[Example]:
+
+def _example(ids: ArrayLike, scored: ArrayLike, cut: int = 0, window: int | None = None) -> Example:
+    """Without the tokens after the last scored one, which teach nothing."""
+    mask = np.array(scored, np.bool_)
+    mask[0] = False
+    end = int(np.flatnonzero(mask).max(initial=-1)) + 1
+    return Example(np.asarray(ids, np.int32)[:end], mask[:end], cut, window)
+
+
+def encode(
+    records: Sequence[Record], tokenizer: Tokenizer, max_length: int, max_chunks: int = 1
+) -> list[Example]:
     """One example per record. One whose scored tokens were all cut has no tokens."""
-    examples = []
-    for start in range(0, len(records), _CHUNK):
-        chunk = records[start : start + _CHUNK]
-        plain = iter(_encode_plain([r for r in chunk if not isinstance(r, Chat)], tokenizer))
-        for number, record in enumerate(chunk, start + 1):
+    examples, kept = [], 1 + max_chunks * (max_length - 1)
+    for start in range(0, len(records), _BLOCK):
+        block = records[start : start + _BLOCK]
+        plain = iter(_encode_plain([r for r in block if not isinstance(r, Chat)], tokenizer))
+        for number, record in enumerate(block, start + 1):
             ids, scored = _encode_chat(record, tokenizer, number) if isinstance(record, Chat) else next(plain)
-            mask = np.array([False, *scored[1:max_length]])
-            end = int(np.flatnonzero(mask).max(initial=-1)) + 1
-            examples.append(Example(np.array(ids[:end], np.int32), mask[:end], max(len(ids) - max_length, 0)))
+            examples.append(_example(ids[:kept], scored[:kept], max(len(ids) - kept, 0), max_length))
     return examples
 
 

@@ -16,14 +16,16 @@ from leakgauge.lm.stats import TokenStats
 @torch.inference_mode()
 def score(model: Model, examples: Sequence[Example], description: str = "scoring") -> TokenStats:
     """Always in float32. In bf16 a record's score would shift with its batch, which the gauges forbid."""
+    chunks = [chunk for example in examples for chunk in example.chunks]
+    lengths = [len(chunk.inputs) for chunk in chunks]
+    edges = np.cumsum([0, *(chunk.scored.sum() for chunk in chunks)])
+    table = np.empty((4, edges[-1]), np.float32)
+    with progress.bar(description, sum(lengths), "tok") as bar:
+        for batch in micro_batches(lengths, token_budget(model.device)):
+            columns = np.concatenate([np.arange(edges[i], edges[i + 1]) for i in batch])
+            table[:, columns] = _score_batch(model, [chunks[i] for i in batch]).cpu().numpy()
+            bar.update(sum(lengths[i] for i in batch))
     counts = np.array([example.scored.sum() for example in examples], np.int64)
-    ends = counts.cumsum()
-    table = np.empty((4, int(counts.sum())), np.float32)
-    with progress.bar(description, sum(len(example.ids) for example in examples), "tok") as bar:
-        for batch in micro_batches(examples, range(len(examples)), token_budget(model.device)):
-            columns = np.concatenate([np.arange(ends[i] - counts[i], ends[i]) for i in batch])
-            table[:, columns] = _score_batch(model, [examples[i] for i in batch]).cpu().numpy()
-            bar.update(sum(len(examples[i].ids) for i in batch))
     return TokenStats(counts, table[0], table[1] > 0, table[2], table[3])
 
 

@@ -21,4 +21,5 @@ def account(
     elif epsilon is not None or noise_multiplier is None:
         raise UsageError("give exactly one of --noise-multiplier and --epsilon")
     event = Event(sampling_rate, noise_multiplier, steps, group_size)
-    return AccountResult(**vars(accounting.proved_bounds([event], delta)), **vars(event))
+    proved, generic = accounting.proved_bounds([event], delta), accounting.generic_group_epsilon(event, delta)
+    return AccountResult(**vars(proved), **vars(event), generic_epsilon=generic)

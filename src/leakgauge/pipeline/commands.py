@@ -1,5 +1,6 @@
 """`run`, `plan`, `train` and `demo`. PyTorch is imported only once the options and the data are accepted."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,17 +9,18 @@ from leakgauge import store
 from leakgauge.data.general import general_text
 from leakgauge.data.read import Source
 from leakgauge.data.shapes import load_records
-from leakgauge.errors import LeakgaugeError
+from leakgauge.data.table import column_key
+from leakgauge.errors import LeakgaugeError, UsageError
+from leakgauge.ledger import Ledger
 from leakgauge.pipeline import design
 from leakgauge.pipeline.report import write_reports
+from leakgauge.privacy.census import LEAST_UNITS, exact_census
 from leakgauge.reporting.paper import compare_with_paper
 from leakgauge.reporting.results import PlanResult, RunResult, TrainResult
 from leakgauge.settings import Settings, resolve
 
 if TYPE_CHECKING:
     from leakgauge.pipeline.prepare import Job
-
-_LEAST_RECORDS = 10
 
 
 def run(data: Source, **options: Any) -> RunResult:
@@ -35,42 +37,44 @@ def demo(**options: Any) -> RunResult:
 
 
 def plan(data: Source, **options: Any) -> PlanResult:
-    """What `run` would do. It uses the exact count, writes nothing and spends nothing."""
-    job = _prepare(data, resolve("plan", options))
-    from leakgauge.pipeline.estimate import estimate_seconds
+    """What `run` would do. It uses the exact counts, writes nothing and spends nothing."""
+    job = _prepare(data, resolve("plan", options), spends=False)
+    from leakgauge.pipeline.estimate import estimate
 
-    planned = design.design_run(job.settings, len(job.examples))
-    return PlanResult(job.summary, planned.guarantee, planned, *estimate_seconds(job, planned))
+    return estimate(job, design.design_run(job.settings, exact_census(job.sizes)))
 
 
 def train(data: Source, **options: Any) -> TrainResult:
     """One model on all the records, with no audit."""
     settings = resolve("train", options)
-    job = _prepare(data, settings)
-    from leakgauge.pipeline import stages
+    job = _prepare(data, settings, spends=not settings.no_privacy)
+    from leakgauge.pipeline import spending, stages
 
     with store.open_run(_out_folder(data, settings)) as folder:
         job.announce()
         if settings.no_privacy:
-            guarantee, recipe = None, design.ordinary_recipe(settings, len(job.examples))
+            guarantee, ticket, recipe = None, None, design.ordinary_recipe(settings, job.summary.usable)
         else:
-            guarantee = design.design_training(settings, stages.count(folder, job))
-            recipe = design.recipe_of(settings, guarantee.rungs[0].plan)
-        trained = stages.train(folder, job, job.examples, recipe, "model")
+            with job.ledger.lock():
+                guarantee = design.design_training(settings, spending.census(folder, job))
+                recipe = design.recipe_of(settings, guarantee.rungs[0].plan)
+                ticket = spending.charge(folder, job, guarantee, recipe)
+        trained = stages.train(folder, job, job.units, recipe, "model", ticket)
         home = stages.release(folder, job, trained, guarantee, 0) if guarantee else trained
         log = stages.read_log(trained)
-    return TrainResult(home / "model", guarantee, log.tokens_per_second, job.summary, log)
+    spent = job.ledger.spent() if guarantee else None
+    return TrainResult(home / "model", guarantee, log.tokens_per_second, job.summary, log, spent)
 
 
 def _run(data: Source, settings: Settings, with_paper: bool = False) -> RunResult:
     passages = load_records(settings.general_text or general_text()).records
-    job = _prepare(data, settings)
+    job = _prepare(data, settings, spends=True)
     from leakgauge.lm.encode import encode
     from leakgauge.pipeline.loop import run_loop
 
-    if len(job.examples) < _LEAST_RECORDS:
+    if len(job.units) < LEAST_UNITS:
         raise LeakgaugeError(
-            f"a run needs at least {_LEAST_RECORDS} records, and there are {len(job.examples)}"
+            f"a run needs at least {LEAST_UNITS} {settings.unit}s, and there are {len(job.units)}"
         )
     general = [
         example for example in encode(passages, job.base.tokenizer, job.max_length) if len(example.ids)
@@ -86,11 +90,21 @@ def _run(data: Source, settings: Settings, with_paper: bool = False) -> RunResul
     return result
 
 
-def _prepare(data: Source, settings: Settings) -> "Job":
-    records = load_records(data, settings.columns, settings.encoding)
+def _prepare(data: Source, settings: Settings, spends: bool) -> "Job":
+    records = load_records(data, settings.columns, settings.encoding, settings.user)
+    if records.person_column and not (settings.record_level or settings.no_privacy):
+        name = records.person_column[:40]
+        raise UsageError(
+            f"the column {name!r} looks like a person's id, and some ids have several records. Give "
+            f"--user {shlex.quote(name)} to protect whole people, or --record-level for single records only"
+        )
+    unit = f"user in {column_key(settings.user)!r}" if settings.user else "record"
+    ledger = Ledger(records.digest, settings.dataset, unit, settings.budget)
+    if spends and not store.is_run_folder(_out_folder(data, settings)):  # an earlier run may have paid
+        ledger.check(settings.top_epsilon)
     from leakgauge.pipeline.prepare import prepare
 
-    return prepare(records, settings)
+    return prepare(records, settings, ledger)
 
 
 def _out_folder(data: Source, settings: Settings) -> Path:

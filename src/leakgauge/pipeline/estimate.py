@@ -1,38 +1,62 @@
-"""A rough running time, from the model's size and this machine's rate of matrix products."""
+"""What a design would cost. Times are rough: the model's size over this machine's rate of matrix products."""
 
 import time
 
 import torch
 import transformers
 
+from leakgauge.ledger import refusal
 from leakgauge.pipeline.prepare import Job
-from leakgauge.privacy.plan import Plan
-from leakgauge.reporting.results import Design
-from leakgauge.training.recipe import Recipe
+from leakgauge.reporting.results import Design, MethodCost, PlanResult
+from leakgauge.training.methods import Candidate
 
 
-def estimate_seconds(job: Job, design: Design) -> tuple[float, float]:
-    """If the first rung passes, and if all are trained. No weights are downloaded."""
+def estimate(job: Job, design: Design) -> PlanResult:
+    scoring, training = _seconds_a_token(job)
+    lengths = [[len(record.ids) for record in records] for records in job.units]
+
+    def tokens(cap: int) -> tuple[float, float]:
+        """In all and in the mean record, of those under a cap. Prolific users may write longer ones."""
+        kept = [length for unit in lengths for length in unit[:cap]]
+        return sum(kept), sum(kept) / len(kept)
+
+    def cost(candidate: Candidate) -> MethodCost:
+        option = candidate.sampling
+        dropped = sum(max(size - option.cap, 0) for size in job.sizes) if option.method == "els" else 0
+        return MethodCost(
+            candidate, dropped, option.steps * option.records * tokens(option.cap)[1] * training
+        )
+
+    plan, comparison = design.guarantee.rungs[0].plan, design.comparison
+    audit = (
+        scoring * tokens(design.audit_cap)[0] * (design.holdout + (1 - design.holdout) * design.audit_rate)
+    )
+    trial = audit + plan.steps * design.batch_size * tokens(plan.cap)[1] * training
+    fixed, spent = audit + (trial if design.baseline else 0), job.ledger.spent()
+    return PlanResult(
+        job.summary,
+        design.guarantee,
+        design,
+        least_seconds=fixed + trial * (len(design.recipes) if job.settings.sweep else 1),
+        most_seconds=fixed + trial * len(design.recipes),
+        methods={"els": cost(comparison.els), "uls": cost(comparison.uls)} if comparison else {},
+        ledger=spent,
+        refusal=refusal(spent, max(job.settings.top_epsilon, design.guarantee.epsilon)),
+    )
+
+
+def _seconds_a_token(job: Job) -> tuple[float, float]:
+    """To score and to train. No weights are downloaded."""
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(job.base.config, trust_remote_code=False)
     weights = sum(p.numel() for p in model.parameters())
     if not getattr(job.base.config, "tie_word_embeddings", False):
         weights -= model.get_input_embeddings().weight.numel()  # a lookup, not a product
     # Whole steps reach about this share of the rate; a GPU spends most of its time between products.
-    efficiency = 0.65 if job.device.type == "cpu" else 0.1
-    record_flops = 2 * weights * job.summary.tokens / len(job.examples) / efficiency
-    exact = record_flops / _flops_per_second(job.device, torch.float32)
-    fast = record_flops / _flops_per_second(job.device, torch.bfloat16) if job.bf16 else exact
-    scoring = exact * len(job.examples) * (design.holdout + (1 - design.holdout) * design.audit_rate)
-
-    def trial(recipe: Recipe) -> float:
-        plan = recipe.plan
-        visits = plan.steps * (plan.divisor if isinstance(plan, Plan) else plan.batch_size)
-        return float(scoring + visits * (2 * fast + (0 if recipe.lora_r else exact)))
-
-    fixed = scoring + (trial(design.baseline) if design.baseline else 0)
-    most = fixed + sum(map(trial, design.recipes))
-    return most if job.settings.sweep else fixed + trial(design.recipes[0]), most
+    flops = 2 * weights / (0.65 if job.device.type == "cpu" else 0.1)
+    exact = flops / _flops_per_second(job.device, torch.float32)
+    fast = flops / _flops_per_second(job.device, torch.bfloat16) if job.bf16 else exact
+    return exact, 2 * fast + (0 if job.settings.rank else exact)
 
 
 def _flops_per_second(device: torch.device, dtype: torch.dtype) -> float:

@@ -1,6 +1,8 @@
 """The LLM-CEG loop: train down the ladder, attack and gauge each model, release the one that passes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -8,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.auditing import gates, statistics
-from leakgauge.auditing.attacks import attack_scores
+from leakgauge.auditing.attacks import attack_scores, unit_means
 from leakgauge.auditing.gates import Gates, Readings
 from leakgauge.lm.encode import Example
 from leakgauge.lm.stats import TokenStats
-from leakgauge.pipeline import stages
+from leakgauge.pipeline import spending, stages
 from leakgauge.pipeline.design import design_run
 from leakgauge.pipeline.prepare import Job
 from leakgauge.privacy import queries
@@ -29,19 +31,22 @@ from leakgauge.training.recipe import TrainingLog
 class _Audit:
     """The scored records, and the base model's pass over them."""
 
-    member: NDArray[np.bool_]
+    member: NDArray[np.bool_]  # of each unit
+    owner: NDArray[np.int64]  # each record's unit
     texts: list[str]
     reference: TokenStats
 
     def attacks(self, target: TokenStats) -> dict[str, tuple[Scores, Scores]]:
-        scores = attack_scores(target, self.reference, self.texts)
+        scores = attack_scores(target, self.reference, self.texts, self.owner)
         return {name: (s[self.member], s[~self.member]) for name, s in scores.items()}
 
     def readings(self, scored: Path, plan: GaugePlan) -> Readings:
         target = stages.read_scores(scored, "records")
         return Readings(
             queries.noised_advantage(self.attacks(target).values(), plan),
-            queries.noised_gain((self.reference.loss - target.loss)[~self.member], plan),
+            queries.noised_gain(
+                unit_means(self.reference.loss - target.loss, self.owner)[~self.member], plan
+            ),
         )
 
     def trial(
@@ -55,11 +60,13 @@ class _Audit:
         """Exact figures, for the private report alone."""
         target, general = stages.read_scores(scored, "records"), stages.read_scores(scored, "general")
         attacks = self.attacks(target)
+        tokens = np.bincount(self.owner, target.counts)
+        losses = np.bincount(self.owner, target.loss * target.counts) / tokens
         return Trial(
             name,
             epsilon,
             statistics.advantage(attacks),
-            statistics.perplexity(target.loss[~self.member], target.counts[~self.member]),
+            statistics.perplexity(losses[~self.member], tokens[~self.member].astype(np.int64)),
             statistics.perplexity(general.loss, general.counts),
             {attack: statistics.attack_result(*sides) for attack, sides in attacks.items()},
             judged,
@@ -69,29 +76,37 @@ class _Audit:
 
 def run_loop(folder: RunFolder, job: Job, general: list[Example]) -> RunResult:
     settings = job.settings
-    design = design_run(settings, stages.count(folder, job))
-    guarantee, gauges = design.guarantee, design.gauges
+    with job.ledger.lock():
+        design = design_run(settings, spending.census(folder, job))
+        guarantee, gauges = design.guarantee, design.gauges
+        ticket = spending.charge(folder, job, guarantee, design.recipes, design.holdout)
     for line in wording.design_lines(design):
         log.info(line)
     split = stages.split(folder, job, design)
-    training = [job.examples[i] for i in np.flatnonzero(~split.held_out)]
+    training = [job.units[i] for i in np.flatnonzero(~split.held_out).tolist()]
     audited = np.flatnonzero(split.held_out | split.audited)
-    corpora = {"records": [job.examples[i] for i in audited], "general": general}
+    shown = [job.units[i][: design.audit_cap] for i in audited.tolist()]
+    corpora = {"records": [record for records in shown for record in records], "general": general}
+    owner = np.repeat(np.arange(len(shown)), [len(records) for records in shown])
 
     scored = stages.scores(folder, job, None, corpora, "base model")
     texts = job.base.tokenizer.batch_decode([example.targets.tolist() for example in corpora["records"]])
-    audit = _Audit(split.audited[audited], texts, stages.read_scores(scored, "records"))
+    audit = _Audit(split.audited[audited], owner, texts, stages.read_scores(scored, "records"))
     base, trials = audit.trial("base model", scored), []
     if design.baseline:
-        scored = stages.baseline(folder, job, training, design.baseline, corpora)
+        scored = stages.baseline(
+            folder, job, [r[: design.audit_cap] for r in training], design.baseline, corpora
+        )
         trials.append(audit.trial("no privacy", scored, stages.read_log(scored)))
 
     models, judged = [], []
     for rung, recipe in zip(guarantee.rungs, design.recipes, strict=True):
         name = f"epsilon {rung.proved.epsilon:g}"
-        models.append(stages.train(folder, job, training, recipe, name))
+        models.append(stages.train(folder, job, training, recipe, name, ticket))
         scored = stages.scores(folder, job, models[-1], corpora, name)
-        readings = _stored_readings(folder, audit, scored, models[-1], gauges)
+        readings = _stored_readings(
+            folder, audit, scored, models[-1], gauges, partial(job.ledger.use, ticket, f"gauges of {name}")
+        )
         gate = gates.judge(readings, gauges, rung.proved.advantage, settings.max_advantage, settings.min_gain)
         judged.append(gate)
         trials.append(audit.trial(name, scored, stages.read_log(models[-1]), rung.proved.epsilon, gate))
@@ -118,6 +133,10 @@ def run_loop(folder: RunFolder, job: Job, general: list[Example]) -> RunResult:
         audited_members=int(split.audited.sum()),
         held_out=int(split.held_out.sum()),
         reason=design.reason,
+        audit_cap=design.audit_cap,
+        comparison=design.comparison,
+        ledger=job.ledger.spent(),
+        ticket=ticket,
         settings=settings.model_dump(mode="json")
         | {"max_length": job.max_length, "revision": job.base.revision},
         versions={
@@ -127,8 +146,14 @@ def run_loop(folder: RunFolder, job: Job, general: list[Example]) -> RunResult:
 
 
 def _stored_readings(
-    folder: RunFolder, audit: _Audit, scored: Path, model: Path, plan: GaugePlan
+    folder: RunFolder, audit: _Audit, scored: Path, model: Path, plan: GaugePlan, use: Callable[[], None]
 ) -> Readings:
     """Drawn once for a model and its records: a second draw would spend privacy that was not charged."""
-    inputs = (digest_folder(model / "model"), audit.member.tolist(), audit.texts, plan)
-    return folder.value("gauges", inputs, Readings, lambda: audit.readings(scored, plan))
+
+    def draw() -> Readings:
+        readings = audit.readings(scored, plan)
+        use()
+        return readings
+
+    inputs = (digest_folder(model / "model"), audit.member.tolist(), audit.owner.tolist(), audit.texts, plan)
+    return folder.value("gauges", inputs, Readings, draw)

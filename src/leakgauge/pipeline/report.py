@@ -6,6 +6,7 @@ from pathlib import Path
 
 from leakgauge import store
 from leakgauge.errors import LeakgaugeError
+from leakgauge.ledger import spent_now
 from leakgauge.reporting.results import ReportResult, RunResult
 from leakgauge.store import RunFolder
 
@@ -27,5 +28,7 @@ def report(run: str | os.PathLike[str]) -> ReportResult:
         result = replace(
             stored, report=folder.private / "report.html", release=stored.release and folder.release
         )
+        if result.ticket and result.ledger:
+            result = replace(result, ledger=spent_now(result.ticket, result.ledger))
         write_reports(folder, result)
     return ReportResult(result.verdict, result.report)

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from safetensors.numpy import load_file, save_file
 
@@ -14,8 +13,7 @@ from leakgauge.lm.encode import Example, encode
 from leakgauge.lm.load import Model, load_model, load_tuned
 from leakgauge.lm.score import score
 from leakgauge.lm.stats import TokenStats, load_stats
-from leakgauge.pipeline.design import budget_of
-from leakgauge.pipeline.prepare import Job, fingerprint
+from leakgauge.pipeline.prepare import Job, Units, fingerprint
 from leakgauge.privacy import queries
 from leakgauge.privacy.budget import Guarantee
 from leakgauge.progress import log
@@ -30,55 +28,47 @@ from leakgauge.training.weights import make_trainable
 Corpora = Mapping[str, Sequence[Example]]
 
 
-def count(folder: RunFolder, job: Job) -> int:
-    """The number of records that the settings may depend on."""
-    plan, exact = budget_of(job.settings).count, len(job.examples)
-    if plan is None:
-        return exact
-    return folder.value(
-        "count", (fingerprint(job.examples), plan), int, lambda: queries.noised_count(exact, plan)
-    )
-
-
 def split(folder: RunFolder, job: Job, design: Design) -> queries.Split:
     def build(stage: Path) -> None:
-        drawn = queries.draw_split(len(job.examples), design.holdout, design.audit_rate)
+        drawn = queries.draw_split(len(job.units), design.holdout, design.audit_rate)
         if min(drawn.held_out.sum(), drawn.audited.sum()) < 2:
             raise LeakgaugeError(
-                f"{len(job.examples)} records are too few to hold some out and train on the rest"
+                f"{len(job.units)} {job.settings.unit}s are too few to hold some out and train on the rest"
             )
         save_file(vars(drawn), stage / "split.safetensors")
 
-    stage = folder.stage("split", (fingerprint(job.examples), design.holdout, design.audit_rate), build)
+    stage = folder.stage("split", (job.fingerprint, design.holdout, design.audit_rate), build)
     return queries.Split(**load_file(stage / "split.safetensors"))
 
 
-def train(folder: RunFolder, job: Job, examples: Sequence[Example], recipe: Recipe, label: str) -> Path:
-    """The stage that holds `model/` and its training log."""
+def train(folder: RunFolder, job: Job, units: Units, recipe: Recipe, label: str, ticket: str | None) -> Path:
+    """The stage that holds `model/` and its training log. `ticket` has paid for a private model."""
 
     def build(stage: Path) -> None:
-        model = _fit(stage, job, examples, recipe, label)
+        model = _fit(stage, job, units, recipe, label)
         # Not in `_fit`: a baseline that diverges must not stop the run, or it would decide the release.
         if not all(weight.sum().isfinite() for weight in model.parameters() if weight.requires_grad):
             raise LeakgaugeError("training diverged; lower --learning-rate")
+        if ticket:
+            job.ledger.use(ticket, label)
         # Left to decide, PEFT asks the hub whether the vocabulary has changed.
         model.save_pretrained(stage / "model", **({"save_embedding_layers": False} if recipe.lora_r else {}))
         (stage / "model" / "README.md").unlink(missing_ok=True)  # PEFT's unfilled template
         job.base.tokenizer.save_pretrained(stage / "model")
 
-    return folder.stage("model", _training_inputs(job, examples, recipe), build)
+    return folder.stage("model", (job.model_inputs, fingerprint(units), recipe), build)
 
 
-def baseline(
-    folder: RunFolder, job: Job, examples: Sequence[Example], recipe: Recipe, corpora: Corpora
-) -> Path:
+def baseline(folder: RunFolder, job: Job, units: Units, recipe: Recipe, corpora: Corpora) -> Path:
     """Trained and scored in memory: these weights never reach the disk."""
 
     def build(stage: Path) -> None:
-        model = _fit(stage, job, examples, recipe, "baseline")
+        model = _fit(stage, job, units, recipe, "baseline")
         _score(stage, model.merge_and_unload() if recipe.lora_r else model, corpora, "baseline")
 
-    return folder.stage("baseline", (_training_inputs(job, examples, recipe), _corpus_inputs(corpora)), build)
+    return folder.stage(
+        "baseline", (job.model_inputs, fingerprint(units), recipe, _corpus_inputs(corpora)), build
+    )
 
 
 def scores(folder: RunFolder, job: Job, trained: Path | None, corpora: Corpora, label: str) -> Path:
@@ -121,14 +111,14 @@ def release(folder: RunFolder, job: Job, trained: Path, guarantee: Guarantee, ru
     return folder.release
 
 
-def _fit(stage: Path, job: Job, examples: Sequence[Example], recipe: Recipe, label: str) -> Model:
+def _fit(stage: Path, job: Job, units: Units, recipe: Recipe, label: str) -> Model:
     base = job.base
     trainable = make_trainable(load_model(base.name, job.device, base.revision), recipe.lora_r, recipe.seed)
     check = self_check(trainable, encode(PROBES, base.tokenizer, job.max_length), job.bf16, job.max_length)
     if check.note:
         log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
     rate = recipe.learning_rate or default_rate(trainable, base.tokenizer, recipe.plan)
-    speed = fit(Gradients(trainable, examples, check), recipe.plan, rate, f"training {label}")
+    speed = fit(Gradients(trainable, units, check), recipe.plan, rate, f"training {label}")
     recipe = replace(recipe, learning_rate=rate)
     store.write_json(stage / "training.json", TrainingLog(recipe, check, job.device.type, speed))
     return trainable.model
@@ -139,9 +129,5 @@ def _score(stage: Path, model: Model, corpora: Corpora, label: str) -> None:
         score(model, examples, f"scoring {label} on {name}").save(stage / f"{name}.safetensors")
 
 
-def _training_inputs(job: Job, examples: Sequence[Example], recipe: Recipe) -> Any:
-    return job.base.name, job.base.revision, fingerprint(examples), recipe, job.settings.precision
-
-
 def _corpus_inputs(corpora: Corpora) -> dict[str, str]:
-    return {name: fingerprint(examples) for name, examples in corpora.items()}
+    return {name: fingerprint([examples]) for name, examples in corpora.items()}

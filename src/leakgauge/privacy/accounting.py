@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 from dp_accounting import get_sigma_gaussian
 from dp_accounting.pld import privacy_loss_distribution as pld
-from scipy import optimize, stats
+from scipy import special
 
 from leakgauge.errors import UsageError
+from leakgauge.privacy.mixture import Mixture
 from leakgauge.privacy.plan import MAX_NOISE, Event, least_noise
 
 MIN_DELTA = 1e-12  # below this, rounding in the FFT swamps delta
 MIN_EPSILON = 1e-3
 MAX_EPSILON = 1000.0
-_TOLERANCE = 2e-4  # of a calibrated noise multiplier, relative
+_TOLERANCE = 5e-4  # how far under its target a calibration may stop, relative
+_TRUNCATION = 1e-15  # the mass that composing moves to an infinite loss
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ def proved_bounds(events: Sequence[Event], delta: float) -> ProvedBounds:
     return ProvedBounds(value, delta, advantage(events), tpr_ceiling(events, [0.01])[0])
 
 
+@lru_cache(maxsize=256)
 def gaussian_noise(target: float, delta: float) -> float:
     """The noise multiplier at which one release, without sampling, costs `target`."""
     return float(get_sigma_gaussian(target, delta)) * (1 + _TOLERANCE)
@@ -76,41 +79,64 @@ def calibrate(target: float, delta: float, sampling_rate: float, steps: int, gro
     if not MIN_EPSILON <= target <= MAX_EPSILON:
         raise UsageError(f"epsilon must be from {MIN_EPSILON:g} to {MAX_EPSILON:g}, not {target}")
     check_delta(delta)
-    Event(sampling_rate, MAX_NOISE, steps, group_size)
+    return _least_noise_within(
+        lambda event: epsilon([event], delta) / target,
+        Event(sampling_rate, MAX_NOISE, steps, group_size),
+        unsampled=gaussian_noise(target, delta),
+    )
+
+
+@lru_cache(maxsize=256)
+def calibrate_advantage(
+    limit: float, sampling_rate: float, steps: int, group_size: int, least: float
+) -> float:
+    """The least noise multiplier, from `least` up, whose proved advantage is at most `limit`."""
+    if advantage([Event(sampling_rate, least, steps, group_size)]) <= limit:
+        return least
+    return _least_noise_within(
+        lambda event: advantage([event]) / limit,
+        Event(sampling_rate, MAX_NOISE, steps, group_size),
+        unsampled=1 / (2 * float(special.ndtri((1 + limit) / 2))),
+    )
+
+
+def _least_noise_within(overspend: Callable[[Event], float], event: Event, unsampled: float) -> float:
+    """Only a value that was priced within the target is returned. `unsampled` meets it in one release."""
+    floor, k = least_noise(event.sampling_rate, event.group_size), event.group_size
     # The central limit of the mechanism (Bu et al. 2020) gives a first guess.
-    ratio = gaussian_noise(target, delta) * sampling_rate * group_size * math.sqrt(steps)
-    return _least_noise_within(
-        lambda noise: epsilon([Event(sampling_rate, noise, steps, group_size)], delta) / target,
-        guess=1 / math.sqrt(math.log1p(ratio**-2)),
-        floor=least_noise(group_size),
-    )
-
-
-def calibrate_advantage(limit: float, sampling_rate: float, steps: int) -> float:
-    """The least noise multiplier whose proved advantage is at most `limit`."""
-    return _least_noise_within(
-        lambda noise: advantage([Event(sampling_rate, noise, steps)]) / limit,
-        guess=1.0,
-        floor=least_noise(1),
-    )
-
-
-def _least_noise_within(overspend: Callable[[float], float], guess: float, floor: float) -> float:
-    low = high = min(max(guess, floor), MAX_NOISE)
-    while overspend(high) > 1:
-        if high == MAX_NOISE:
+    ratio = unsampled * event.sampling_rate * k * math.sqrt(event.steps)
+    noise, slope = 1 / math.sqrt(math.log1p(ratio**-2)), -1.5
+    low, high, before = 0.0, math.inf, None
+    # Secant steps, since the price is nearly a power of the noise; bisection if one leaves the bracket.
+    while True:
+        noise = min(max(noise, floor), MAX_NOISE)
+        excess = math.log(min(max(overspend(replace(event, noise_multiplier=noise)), 1e-3), 1e3))
+        if excess > 0 and noise == MAX_NOISE:
             raise UsageError("no noise multiplier reaches this target; raise epsilon or delta")
-        low, high = high, min(high * 1.5, MAX_NOISE)
-    while overspend(low) <= 1:
-        if low == floor:
-            return floor
-        low, high = max(low / 1.25, floor), low
-    root = optimize.brentq(lambda noise: min(overspend(noise), 1e6) - 1, low, high, rtol=_TOLERANCE / 2)
-    # The root may lie on either side, so return only a value that was priced within the target.
-    root *= 1 + _TOLERANCE / 2
-    while root < high and overspend(root) > 1:
-        root *= 1 + _TOLERANCE
-    return min(root, high)
+        low, high = (noise, high) if excess > 0 else (low, noise)
+        if -_TOLERANCE <= excess <= 0 or high <= max(floor, low * (1 + _TOLERANCE / 4)):
+            return high
+        if before:
+            slope = min((excess - before[1]) / math.log(noise / before[0]), -0.5)
+        before = noise, excess
+        noise *= math.exp(min(max((-_TOLERANCE / 2 - excess) / slope, -1), 1))
+        if not low < noise < high:
+            noise = math.sqrt(low * high)
+
+
+def generic_group_epsilon(event: Event, delta: float) -> float | None:
+    """What group privacy makes of one record's guarantee; None if it needs a delta too small to resolve.
+
+    (ε, δ) for one record gives (kε, δ · (e^kε - 1) / (e^ε - 1)) for k records.
+    """
+    single, k = replace(event, group_size=1), event.group_size
+    if k == 1:
+        return epsilon([single], delta)
+    epsilons = max(epsilon([single], delta), MIN_EPSILON) * np.geomspace(1, 4, 1400)
+    deltas = np.asarray(_compose((single,)).get_delta_for_epsilon(epsilons))
+    growth = (k - 1) * epsilons + np.log(np.expm1(-k * epsilons) / np.expm1(-epsilons))
+    within = epsilons[np.log(np.maximum(deltas, _TRUNCATION)) + growth <= math.log(delta)]
+    return k * float(within[0]) if len(within) else None
 
 
 @lru_cache(maxsize=16)
@@ -128,29 +154,13 @@ def _grid(event: Event) -> tuple[float, float]:
     """
     q, sigma, k = event.sampling_rate, event.noise_multiplier, event.group_size
     spread = min(k * q * math.sqrt(math.expm1(min(sigma**-2, 50))), k * math.sqrt(q) / sigma)
-    # One step's privacy loss spans this range, out to ten standard deviations of the noise.
-    counts = np.arange(k + 1)
-    exponents = stats.binom.logpmf(counts, k, q) + counts * (10 * sigma + k - counts / 2) / sigma**2
-    span = float(np.logaddexp.reduce(exponents))
-    # Each grid point of a mixture costs ten times as much, so groups settle for about 0.4%.
-    fineness, points = (10, 300_000) if k == 1 else (5, 20_000)
-    return min(spread / fineness, 0.01), max(span / points, span * event.steps * q / 3e7, 1e-9)
+    span = Mixture(event).span if q < 1 else (20 + k / sigma) * k / sigma
+    points = 300_000 if k == 1 else 50_000
+    return min(spread / 10, 0.01), max(span / points, span * event.steps * q / 3e7, 1e-9)
 
 
 def _distribution(event: Event, grid: float) -> Any:
-    q, sigma, k = float(event.sampling_rate), float(event.noise_multiplier), int(event.group_size)
-    if q == 1:  # without sampling, the steps and the group add up to one Gaussian
-        return pld.from_gaussian_mechanism(
-            sigma / (k * math.sqrt(event.steps)), value_discretization_interval=grid
-        )
-    if k == 1:
-        step = pld.from_gaussian_mechanism(sigma, sampling_prob=q, value_discretization_interval=grid)
-    else:  # Charles et al. 2024: a step holds Binomial(k, q) of the group's records
-        counts = list(range(k + 1))
-        step = pld.from_mixture_gaussian_mechanism(
-            sigma,
-            counts,
-            np.asarray(stats.binom.pmf(counts, k, q)).tolist(),
-            value_discretization_interval=grid,
-        )
-    return step.self_compose(int(event.steps))
+    if event.sampling_rate == 1:  # without sampling, the steps and the group add up to one Gaussian
+        deviation = event.noise_multiplier / (event.group_size * math.sqrt(event.steps))
+        return pld.from_gaussian_mechanism(deviation, value_discretization_interval=grid)
+    return Mixture(event).distribution(grid).self_compose(int(event.steps), _TRUNCATION)

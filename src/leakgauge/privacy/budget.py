@@ -1,14 +1,14 @@
 """Dividing epsilon among the count, the gauges and the models, and adding it up again."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Literal
 
 from leakgauge.privacy import accounting
 from leakgauge.privacy.accounting import ProvedBounds
-from leakgauge.privacy.plan import CountPlan, Event, GaugePlan, Plan
+from leakgauge.privacy.plan import MAX_NOISE, CountPlan, Event, GaugePlan, Plan
 
 LADDER_RATIOS = (1, 1 / 4, 1 / 16)
 
@@ -28,7 +28,7 @@ class Guarantee:
     rungs: tuple[Rung, ...]
     gauges: GaugePlan | None
     count: CountPlan | None  # None if the operator declared the count public
-    unit: Literal["record"] = "record"
+    unit: Literal["record", "user"] = "record"
     adjacency: Literal["add or remove one unit"] = "add or remove one unit"
 
 
@@ -49,44 +49,46 @@ class Budget:
         """The noise at which all gauges together have this share of the budget's signal-to-noise ratio."""
         return accounting.gaussian_noise(*self.rest) * math.sqrt(2 * rungs) / share
 
-    def calibrate(self, epsilon: float, sampling_rate: float, steps: int) -> float:
-        return accounting.calibrate(epsilon, self.rest[1], sampling_rate, steps)
+    def calibrate(self, epsilon: float, sampling_rate: float, steps: int, group_size: int) -> float:
+        return accounting.calibrate(epsilon, self.rest[1], sampling_rate, steps, group_size)
 
     def fit(
-        self, ratios: Sequence[float], sampling_rate: float, steps: int, gauges: GaugePlan | None
-    ) -> list[float]:
-        """Noise multipliers for rungs whose epsilons keep these ratios and, with the gauges, fit."""
+        self, ratios: Sequence[float], plan: Callable[[float], Plan], gauges: GaugePlan | None
+    ) -> list[Plan]:
+        """Rungs whose epsilons keep these ratios and, with the gauges, fit. `plan` takes their noise."""
         target, delta = self.rest
-        top, attempts = target, 0
+        top, attempts, event = target, 0, plan(MAX_NOISE).event
         while True:
-            noises = [self.calibrate(top * ratio, sampling_rate, steps) for ratio in ratios]
-            total = accounting.epsilon(
-                _events([Event(sampling_rate, n, steps) for n in noises], gauges), delta
-            )
+            plans = [
+                plan(self.calibrate(top * r, event.sampling_rate, event.steps, event.group_size))
+                for r in ratios
+            ]
+            total = accounting.epsilon(_events(plans, gauges), delta)
             attempts += 1
             if total <= target and (total >= 0.995 * target or attempts >= 4):
-                return noises
+                return plans
             top = min(target, top * 0.998 * target / total)
 
     def charge(self, plans: Sequence[Plan], gauges: GaugePlan | None) -> Guarantee:
         delta = self.rest[1]
-        total = accounting.epsilon(_events([plan.event for plan in plans], gauges), delta)
+        total = accounting.epsilon(_events(plans, gauges), delta)
         bounds = [accounting.proved_bounds([plan.event], delta) for plan in plans]
         rungs = tuple(
             Rung(p, replace(b, epsilon=round_up(b.epsilon))) for p, b in zip(plans, bounds, strict=True)
         )
+        total += self.count.epsilon if self.count else 0
         return Guarantee(
-            total + (self.count.epsilon if self.count else 0), self.delta, rungs, gauges, self.count
+            total, self.delta, rungs, gauges, self.count, "user" if plans[0].method else "record"
         )
 
 
-def open_budget(epsilon: float, delta: float, public_count: bool) -> Budget:
+def open_budget(epsilon: float, delta: float, public_count: bool, users: bool) -> Budget:
     if public_count:
         return Budget(epsilon, delta, None)
-    share, delta_share = min(0.15, epsilon / 20), delta / 100
-    return Budget(
-        epsilon, delta, CountPlan(share, delta_share, accounting.gaussian_noise(share, delta_share))
-    )
+    readings = 2 if users else 1
+    share, delta_share = min(0.15 * readings, epsilon / 20), delta / 100
+    noise = accounting.gaussian_noise(share, delta_share) * math.sqrt(readings)
+    return Budget(epsilon, delta, CountPlan(share, delta_share, noise, readings))
 
 
 def round_up(bound: float) -> float:
@@ -94,5 +96,5 @@ def round_up(bound: float) -> float:
     return float(Context(prec=3, rounding=ROUND_CEILING).plus(Decimal(repr(float(bound)))))
 
 
-def _events(models: list[Event], gauges: GaugePlan | None) -> list[Event]:
-    return [*models, gauges.event] if gauges else models
+def _events(plans: Sequence[Plan], gauges: GaugePlan | None) -> list[Event]:
+    return [part.event for part in (*plans, gauges) if part]

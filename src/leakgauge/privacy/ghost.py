@@ -16,6 +16,7 @@ from torch import Tensor
 FP32_MARGIN = 0.002
 BF16_MARGIN = 0.04
 _VOCABULARY_SIZED = 20_000
+_NORM_BLOCK = 1 << 18
 
 
 class Layout:
@@ -137,7 +138,9 @@ def _inner(a: Outer, b: Outer) -> Tensor:
 
 def _squared_norms(uses: Sequence[Outer] | Tensor) -> Tensor:
     if isinstance(uses, Tensor):
-        return torch.square(torch.linalg.vector_norm(uses, dim=1))
+        # In one float32 pass over an embedding's gradient, a CPU loses more of the norm than the margin.
+        norms = [torch.linalg.vector_norm(block, dim=1) for block in uses.split(_NORM_BLOCK, dim=1)]
+        return torch.stack(norms).square().sum(0)
     pairs = combinations_with_replacement(uses, 2)
     return torch.stack([_inner(a, b) if a is b else 2 * _inner(a, b) for a, b in pairs]).sum(0)
 

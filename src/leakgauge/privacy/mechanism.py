@@ -13,7 +13,7 @@ from leakgauge.privacy.randomness import SecretStream
 
 
 class UnitGradients(Protocol):
-    """The gradients of a few privacy units, each of which depends on its own unit alone."""
+    """A few gradients that are clipped apart, each of which depends on its own records alone."""
 
     @property
     def margin(self) -> float:
@@ -27,7 +27,8 @@ class UnitGradients(Protocol):
         """Add the weighted gradients to the flat `total`. Weight 0 adds nothing, even to a NaN gradient."""
 
 
-GradientSource = Callable[[Sequence[int]], Iterable[UnitGradients]]
+# For each list of record numbers, the gradient of those records' mean loss.
+GradientSource = Callable[[Sequence[Sequence[int]]], Iterable[UnitGradients]]
 
 
 def clip_factors(norms: torch.Tensor, bound: float) -> torch.Tensor:
@@ -42,17 +43,21 @@ def clipped_sum(batches: Iterable[UnitGradients], clip_norm: float, total: torch
 
 
 class Mechanism:
-    """Runs a plan over `units` privacy units, for no more steps than the plan accounts for.
+    """Runs a plan for no more steps than it accounts for. `sizes` holds each privacy unit's number of
+    records, which are numbered unit after unit.
 
     Adding a unit changes the shapes of its neighbours' batches, and so how their gradients round. To keep
     that within the clipping margin, each unit falls into a cell of `cell_size` units on average, by its
     own coin, and is batched only with that cell.
     """
 
-    def __init__(self, plan: Plan, units: int, cell_size: int | None = None) -> None:
+    def __init__(self, plan: Plan, sizes: Sequence[int], cell_size: int | None = None) -> None:
         self._cells = math.ceil(plan.divisor / cell_size) if cell_size else 1
         self._plan = plan
-        self._units = units
+        self._sizes = np.asarray(sizes, np.int64)
+        self._starts = self._sizes.cumsum() - self._sizes
+        place = np.arange(self._sizes.sum()) - np.repeat(self._starts, self._sizes)
+        self._kept = np.flatnonzero(place < plan.cap)
         self._steps_left = plan.steps
         self._stream = SecretStream()
 
@@ -64,12 +69,26 @@ class Mechanism:
             raise RuntimeError("the plan's steps are spent")
         self._steps_left -= 1
         plan = self._plan
-        drawn = np.flatnonzero(self._stream.coins(self._units, plan.sampling_rate))
-        cell = self._stream.words(len(drawn)) % self._cells
-        batches = chain.from_iterable(gradients(drawn[cell == c].tolist()) for c in range(self._cells))
-        clipped_sum(batches, plan.clip_norm, total)
+        drawn = self._draw()
+        cells: list[list[list[int]]] = [[] for _ in range(self._cells)]
+        for records, cell in zip(drawn, self._stream.words(len(drawn)) % self._cells, strict=True):
+            cells[cell].append(records)
+        clipped_sum(chain.from_iterable(map(gradients, cells)), plan.clip_norm, total)
         # On a CPU, blocks that stay in cache are fastest; on a GPU, few transfers are.
         for block in total.split(1 << 17 if total.is_cpu else 1 << 21):
             noise = self._stream.normals(len(block), block.device)
             # Added in float64 and rounded once, so that the low bits do not betray the sum.
             block.copy_(noise.mul_(plan.noise_multiplier * plan.clip_norm).add_(block).div_(plan.divisor))
+
+    def _draw(self) -> list[list[int]]:
+        """The step's records, in the groups that are clipped together."""
+        plan, stream = self._plan, self._stream
+        if plan.method != "uls":  # each unit's first `cap` records, on a coin each
+            return [
+                [record] for record in self._kept[stream.coins(len(self._kept), plan.sampling_rate)].tolist()
+            ]
+        users = np.flatnonzero(stream.coins(len(self._sizes), plan.sampling_rate))
+        return [
+            (self._starts[u] + stream.words(int(self._sizes[u])).argsort()[: plan.cap]).tolist()
+            for u in users
+        ]

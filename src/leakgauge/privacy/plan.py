@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Literal
 
 from leakgauge.errors import UsageError
 
@@ -12,6 +13,9 @@ MAX_GROUP_SIZE = 1024
 MIN_NOISE = 0.1
 MAX_NOISE = 1e6
 MIN_SAMPLING_RATE = 1e-9
+
+# Example-level sampling draws and clips records; user-level sampling draws and clips users.
+Method = Literal["els", "uls"]
 
 
 @dataclass(frozen=True)
@@ -35,15 +39,17 @@ class Event:
             raise UsageError(
                 f"the group size must be a whole number from 1 to {MAX_GROUP_SIZE}, not {self.group_size}"
             )
-        if not least_noise(self.group_size) <= self.noise_multiplier <= MAX_NOISE:
+        least = least_noise(self.sampling_rate, self.group_size)
+        if not least <= self.noise_multiplier <= MAX_NOISE:
             raise UsageError(
-                f"the noise multiplier must be from {least_noise(self.group_size):g} to {MAX_NOISE:g}, "
-                f"not {self.noise_multiplier}"
+                f"the noise multiplier must be from {least:g} to {MAX_NOISE:g}, not {self.noise_multiplier}"
             )
 
 
-def least_noise(group_size: int) -> float:
-    return MIN_NOISE if group_size == 1 else max(3 * MIN_NOISE, group_size / 32)
+def least_noise(sampling_rate: float, group_size: int) -> float:
+    """It grows with the most records of a group that one step is likely to hold."""
+    mean = sampling_rate * group_size
+    return max(MIN_NOISE, min(group_size, mean + 10 * math.sqrt(mean) + 8) / 32)
 
 
 @dataclass(frozen=True)
@@ -55,24 +61,34 @@ class Plan:
     steps: int
     clip_norm: float
     divisor: float
+    method: Method | None = None  # None protects records
+    cap: int = 1  # G: the records of a user that ELS keeps, or that ULS draws in a step
 
     def __post_init__(self) -> None:
         _ = self.event
         if not (0 < self.clip_norm < math.inf and 0 < self.divisor < math.inf):
             raise UsageError("the clip norm and the divisor must be positive and finite")
+        if not 1 <= self.cap <= (MAX_GROUP_SIZE if self.method else 1):
+            raise UsageError(f"the cap must be from 1 to {MAX_GROUP_SIZE}, and above 1 it needs a method")
 
     @property
     def event(self) -> Event:
-        return Event(self.sampling_rate, self.noise_multiplier, self.steps)
+        return Event(self.sampling_rate, self.noise_multiplier, self.steps, group_size(self.method, self.cap))
+
+
+def group_size(method: Method | None, cap: int) -> int:
+    """How many clipped gradients one unit can add to a step."""
+    return cap if method == "els" else 1
 
 
 @dataclass(frozen=True)
 class CountPlan:
-    """One noised count of the records. Later settings adapt to it, so its cost is fixed beforehand."""
+    """The noised census. Later settings adapt to it, so its cost is fixed beforehand."""
 
     epsilon: float
     delta: float
     noise_multiplier: float
+    readings: int = 1  # the count of units and, for users, the histogram of their sizes
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Every look at the private data, other than training, that may steer a run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.privacy.census import LEAST_UNITS, Census, from_histogram, histogram
 from leakgauge.privacy.gauges import Scores, best_advantage, clipped_gain
 from leakgauge.privacy.plan import CountPlan, GaugePlan
 from leakgauge.privacy.randomness import SecretStream
@@ -14,7 +15,7 @@ from leakgauge.privacy.randomness import SecretStream
 @dataclass(frozen=True)
 class Split:
     held_out: NDArray[np.bool_]
-    audited: NDArray[np.bool_]  # the training records that the attacks score
+    audited: NDArray[np.bool_]  # the training units that the attacks score
 
 
 def draw_split(units: int, holdout: float, audit_rate: float) -> Split:
@@ -24,8 +25,12 @@ def draw_split(units: int, holdout: float, audit_rate: float) -> Split:
     return Split(held_out, ~held_out & stream.coins(units, audit_rate))
 
 
-def noised_count(units: int, plan: CountPlan) -> int:
-    return round(_noised(units, plan.noise_multiplier))
+def noised_census(sizes: Sequence[int], plan: CountPlan) -> Census:
+    """`sizes` holds each unit's number of records."""
+    units = max(round(_noised(len(sizes), plan.noise_multiplier)), LEAST_UNITS)
+    if plan.readings == 1:
+        return Census(units)
+    return from_histogram(units, [_noised(count, plan.noise_multiplier) for count in histogram(sizes)])
 
 
 def noised_advantage(attacks: Iterable[tuple[Scores, Scores]], plan: GaugePlan) -> float:

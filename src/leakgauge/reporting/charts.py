@@ -11,7 +11,9 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from leakgauge.privacy import accounting
 from leakgauge.privacy.budget import Rung
+from leakgauge.privacy.plan import Plan
 from leakgauge.reporting.results import RunResult, Trial
+from leakgauge.training.methods import Comparison
 
 ATTACK_NAMES = {
     "loss": "Loss",
@@ -67,6 +69,26 @@ def tradeoff(result: RunResult) -> str:
         axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
     return _svg("tradeoff", (7.5, 3.8), draw)
+
+
+def noise_by_cap(comparison: Comparison, chosen: Plan) -> str:
+    def draw(axes: Axes) -> None:
+        for method, colour in zip(("els", "uls"), _COLOURS, strict=False):
+            noises = {
+                c.sampling.cap: c.predicted_noise for c in comparison.sweep if c.sampling.method == method
+            }
+            axes.plot(list(noises), list(noises.values()), "o-", color=colour, ms=4, label=method.upper())
+            if method == chosen.method:
+                axes.plot(
+                    chosen.cap, noises[chosen.cap], "o", ms=12, mfc="none", color="black", label="chosen"
+                )
+        axes.set(xscale="log", ylim=(0, axes.get_ylim()[1] * 1.05), ylabel="Predicted noise")
+        axes.set_xlabel("Cap on a user's records")
+        axes.set_xticks(list(noises), map(str, noises))
+        axes.minorticks_off()
+        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+    return _svg("caps", (7.5, 2.8), draw)
 
 
 def roc(trial: Trial, rung: Rung | None, non_members: int) -> str:

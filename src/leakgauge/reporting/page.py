@@ -25,6 +25,7 @@ def render_page(result: RunResult) -> str:
         gauge_epsilon=gauges and accounting.epsilon([gauges.event], guarantee.delta),
         tradeoff=charts.tradeoff(result),
         rocs=[charts.roc(trial, rungs.get(trial.name), result.held_out) for trial in result.trials],
+        caps=result.comparison and charts.noise_by_cap(result.comparison, guarantee.rungs[0].plan),
         attack_names=charts.ATTACK_NAMES,
         wording=wording,
         paper=paper,

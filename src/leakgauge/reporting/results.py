@@ -7,9 +7,11 @@ from typing import Any
 from leakgauge.auditing.gates import Gates, Verdict
 from leakgauge.auditing.statistics import AttackResult, Estimate
 from leakgauge.data.records import Shape
+from leakgauge.ledger import Spent
 from leakgauge.privacy.budget import Guarantee
-from leakgauge.privacy.plan import GaugePlan
+from leakgauge.privacy.plan import GaugePlan, Method
 from leakgauge.store import FORMAT_VERSION
+from leakgauge.training.methods import Candidate, Comparison
 from leakgauge.training.recipe import Recipe, TrainingLog
 
 
@@ -39,6 +41,9 @@ class Design:
     gauges: GaugePlan
     holdout: float
     audit_rate: float
+    audit_cap: int  # the records of each unit that are scored
+    comparison: Comparison | None  # of the methods for users
+    batch_size: float  # records a step
     recipes: tuple[Recipe, ...]  # one for each rung
     baseline: Recipe | None
     advantage_resolution: float
@@ -69,6 +74,13 @@ class PaperComparison:
     general_utility_gain: float
 
 
+@dataclass(frozen=True)
+class MethodCost:
+    candidate: Candidate
+    records_dropped: int  # of all in the file
+    seconds: float  # to train one model
+
+
 @dataclass(frozen=True, repr=False)
 class AccountResult(Result):
     epsilon: float
@@ -79,6 +91,7 @@ class AccountResult(Result):
     group_size: int
     advantage: float
     tpr_at_1pct: float
+    generic_epsilon: float | None  # by group privacy from one record's guarantee, if that shows any
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,6 +101,9 @@ class PlanResult(Result):
     design: Design
     least_seconds: float
     most_seconds: float
+    methods: dict[Method, MethodCost]  # empty without users
+    ledger: Spent
+    refusal: str | None  # why --budget would stop the run
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,6 +113,7 @@ class TrainResult(Result):
     tokens_per_second: float
     data: DataSummary
     training: TrainingLog
+    ledger: Spent | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,6 +133,10 @@ class RunResult(Result):
     reason: str | None
     settings: dict[str, Any]
     versions: dict[str, str]
+    audit_cap: int = 1
+    comparison: Comparison | None = None
+    ledger: Spent | None = None  # never in release/: it tells which earlier data was the same
+    ticket: str | None = None  # names this run in the ledger
     paper: tuple[PaperComparison, ...] = ()
     format_version: int = FORMAT_VERSION
 

@@ -1,5 +1,7 @@
 """Results as terminal text."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
@@ -37,8 +39,12 @@ def _table(rows: Iterable[Sequence[str]], headers: Sequence[str]) -> str:
 
 def _account(result: AccountResult) -> list[str]:
     unit = "one record" if result.group_size == 1 else f"a group of {result.group_size} records"
+    generic = (
+        f"epsilon {bound(result.generic_epsilon)}" if result.generic_epsilon is not None else "no epsilon"
+    )
     return [
         f"Epsilon {bound(result.epsilon)} at delta {result.delta:g} for adding or removing {unit}.",
+        *[f"Generic group privacy shows {generic} for the same settings."] * (result.group_size > 1),
         f"Noise multiplier {result.noise_multiplier:.6g}, {result.steps:,} steps, "
         f"Poisson sampling at rate {result.sampling_rate:g}.",
         f"No attack can exceed an advantage of {bound(result.advantage)}, or a true positive rate of "
@@ -52,20 +58,54 @@ def _plan(result: PlanResult) -> list[str]:
         (f"epsilon {r.proved.epsilon:g}", bound(r.proved.advantage), bound(r.proved.tpr_at_1pct))
         for r in result.guarantee.rungs
     ]
-    minutes = dict.fromkeys(f"{max(s / 60, 1):,.0f}" for s in (result.least_seconds, result.most_seconds))
+    minutes = dict.fromkeys(map(_minutes, (result.least_seconds, result.most_seconds)))
     lines = [
         *wording.data_lines(result.data),
         *wording.design_lines(design),
         "",
+        *_methods(result),
         _table(rows, ("Model", "Proved advantage", "Proved true positives at 1% false")),
         "",
-        f"{design.holdout:.0%} of the records are held out. That can show an advantage below "
-        f"{design.advantage_resolution:.2f}, and a gain above {design.gain_resolution:.2f} nats a token.",
+        f"{design.holdout:.0%} of the {result.guarantee.unit}s are held out. That can show an advantage "
+        f"below {design.advantage_resolution:.2f}, and a gain above "
+        f"{design.gain_resolution:.2f} nats a token.",
         f"Time on this machine: roughly {' to '.join(minutes)} minute(s).",
+        wording.ledger_line(result.ledger),
     ]
+    if result.refusal:
+        lines.append(f"A new run would be refused. {result.refusal}.")
     if result.guarantee.count:
-        lines.append("A run starts from a noised count of the records, so its settings will differ a little.")
+        lines.append("A run starts from noised counts, so its settings will differ a little.")
     return lines
+
+
+def _minutes(seconds: float) -> str:
+    return f"{max(seconds / 60, 1):,.0f}"
+
+
+def _methods(result: PlanResult) -> list[str]:
+    if not (comparison := result.design.comparison):
+        return []
+    rows = [
+        (
+            name.upper() + " (chosen)" * (name == result.guarantee.rungs[0].plan.method),
+            str(cost.candidate.sampling.cap),
+            f"{cost.records_dropped:,} ({cost.records_dropped / result.data.usable:.0%})",
+            f"{cost.candidate.noise_multiplier:.3g}",
+            f"{cost.candidate.predicted_noise:.3g}",
+            _minutes(cost.seconds),
+        )
+        for name, cost in result.methods.items()
+    ]
+    headers = ("Method", "Cap", "Records dropped", "Noise multiplier", "Predicted noise", "Minutes a model")
+    most, bars = max(c.predicted_noise for c in comparison.sweep), defaultdict(list)
+    for c in comparison.sweep:
+        mark = " <" if c in (comparison.els, comparison.uls) else ""
+        bars[c.sampling.cap].append(
+            f"{'#' * math.ceil(26 * c.predicted_noise / most)} {c.predicted_noise:.3g}{mark}"
+        )
+    plot = _table([(str(cap), *pair) for cap, pair in bars.items()], ("Cap", "ELS", "ULS"))
+    return [_table(rows, headers), "", "Predicted noise against the cap, at equal compute:", plot, ""]
 
 
 def _train(result: TrainResult) -> list[str]:
@@ -74,6 +114,7 @@ def _train(result: TrainResult) -> list[str]:
         wording.guarantee_line(result.guarantee)
         if result.guarantee
         else "No privacy: do not release this model.",
+        *([wording.ledger_line(result.ledger)] if result.ledger else []),
         f"{wording.recipe_line(log.recipe)}.",
         f"{result.tokens_per_second:,.0f} tokens a second on the {log.self_check.path} path "
         f"({log.device}, {log.self_check.precision}). The model was not attacked or gauged.",
@@ -102,6 +143,7 @@ def _run(result: RunResult) -> list[str]:
         *result.summary[1:],
         *filter(None, [result.reason]),
         wording.guarantee_line(result.guarantee),
+        *([wording.ledger_line(result.ledger)] if result.ledger else []),
         f"Report:  {result.report}",
         f"Release: {result.release or 'none'}",
     ]

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 from leakgauge.auditing.gates import Gates
 from leakgauge.auditing.statistics import Estimate
+from leakgauge.ledger import Spent
 from leakgauge.privacy.budget import Guarantee, round_up
 from leakgauge.privacy.plan import Plan
 from leakgauge.reporting.results import DataSummary, Design
 from leakgauge.settings import Settings
 from leakgauge.training.recipe import Recipe
+
+COUNTS = {"record": "The count of records", "user": "The counts of users and their records"}
 
 
 def bound(value: float) -> str:
@@ -22,8 +25,9 @@ def interval(estimate: Estimate, style: str = ".3f") -> str:
 def data_lines(data: DataSummary) -> list[str]:
     source = " and ".join(map(repr, data.columns))
     cut = "" if data.records_cut else ", none cut"
+    users = f", by {data.users:,} users" if data.users else ""
     return [
-        f"{data.records:,} records of {data.shape} from {source}: {data.tokens:,} tokens{cut}.",
+        f"{data.records:,} records of {data.shape} from {source}{users}: {data.tokens:,} tokens{cut}.",
         *data.notes,
     ]
 
@@ -32,7 +36,7 @@ def guarantee_line(guarantee: Guarantee) -> str:
     models = len(guarantee.rungs)
     parts = [f"{models} planned models" if models > 1 else "one model"]
     parts += ["the gauges"] if guarantee.gauges else []
-    parts += ["the count of records"] if guarantee.count else []
+    parts += [COUNTS[guarantee.unit].lower()] if guarantee.count else []
     covered = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
     return (
         f"Epsilon {bound(guarantee.epsilon)} at delta {guarantee.delta:g} for adding or removing one "
@@ -40,13 +44,31 @@ def guarantee_line(guarantee: Guarantee) -> str:
     )
 
 
+def ledger_line(spent: Spent) -> str:
+    budget = f", of a budget of {spent.budget:g}" if spent.budget else ""
+    line = (
+        f"Running total for this data set: epsilon {bound(spent.epsilon)}{budget}, at delta {spent.delta:g} "
+        f"over {spent.runs} run(s), for one {spent.unit}."
+        if spent.epsilon
+        else f"The ledger holds no run on this data set for one {spent.unit}."
+    )
+    if spent.other_runs:
+        line += f" {spent.other_runs} other run(s) protected another unit, and no total covers them as well."
+    return line
+
+
 def recipe_line(recipe: Recipe) -> str:
     plan = recipe.plan
     tuning = f"LoRA rank {recipe.lora_r}" if recipe.lora_r else "all weights"
     if isinstance(plan, Plan):
+        drawn = {
+            None: "records",
+            "els": f"records, from up to {plan.cap} a user by ELS",
+            "uls": f"users, with up to {plan.cap} record(s) each by ULS",
+        }[plan.method]
         batches = (
-            f"about {plan.divisor:g} records (rate {plan.sampling_rate:.3g}), "
-            f"noise {plan.noise_multiplier:.3g}, clip {plan.clip_norm:g}"
+            f"about {plan.divisor:,.0f} {drawn} (rate {plan.sampling_rate:.3g}), "
+            f"noise {plan.noise_multiplier:.3g}, clip {plan.clip_norm:.3g}"
         )
     else:
         batches = f"{plan.batch_size} records"
@@ -57,7 +79,9 @@ def recipe_line(recipe: Recipe) -> str:
 def design_lines(design: Design) -> list[str]:
     lines = [guarantee_line(design.guarantee), *filter(None, [design.reason])]
     if design.gain_resolution >= design.gauges.gain_clip:
-        lines.append("So few records are held out that the utility gate is very unlikely to pass.")
+        lines.append(
+            f"So few {design.guarantee.unit}s are held out that the utility gate is very unlikely to pass."
+        )
     if design.baseline:
         lines.append(f"  no privacy: {recipe_line(design.baseline)}")
     for rung, recipe in zip(design.guarantee.rungs, design.recipes, strict=True):
@@ -69,7 +93,7 @@ def explain(
     design: Design, judged: Sequence[Gates], chosen: int | None, settings: Settings
 ) -> tuple[str, ...]:
     """The verdict in plain words, and what to change if nothing is released."""
-    rungs, limit = design.guarantee.rungs, settings.max_advantage
+    rungs, limit, units = design.guarantee.rungs, settings.max_advantage, f"{settings.unit}s"
     if chosen is not None:
         gate, proved = judged[chosen], rungs[chosen].proved
         evidence = (
@@ -81,7 +105,7 @@ def explain(
         return (
             f"The model trained at epsilon {proved.epsilon:g} passed both gates and is released.",
             f"{evidence}; the limit is {limit:g}.",
-            "It predicts records that it never saw better than the base model does.",
+            f"It predicts {units} that it never saw better than the base model does.",
         )
     if any(gate.contradicts_proof for gate in judged):
         return (
@@ -92,7 +116,7 @@ def explain(
     for rung, gate in zip(rungs, judged, strict=False):
         lines.append(f"At epsilon {rung.proved.epsilon:g}, {' and '.join(_shortfalls(gate, settings))}.")
     if any(gate.utility == "inconclusive" for gate in judged):
-        lines.append("Too few records are held out to show a gain: add records or raise --holdout.")
+        lines.append(f"Too few {units} are held out to show a gain: add {units} or raise --holdout.")
     elif any(gate.utility == "fail" for gate in judged):
         looser = (
             "--max-advantage"
@@ -102,11 +126,11 @@ def explain(
             else "--epsilon"
         )
         rate = ", drop --learning-rate to use the default" if settings.learning_rate else ""
-        lines.append(f"For a model that learns more: add records, raise --steps{rate}, or raise {looser}.")
+        lines.append(f"For a model that learns more: add {units}, raise --steps{rate}, or raise {looser}.")
     if any(gate.privacy != "pass" for gate in judged):
         lines.append(
             "For the privacy gate: give --ladder a smaller epsilon (about 1 proves an advantage of 0.1), "
-            "or hold out more records with --holdout."
+            f"or hold out more {units} with --holdout."
         )
     return tuple(lines)
 

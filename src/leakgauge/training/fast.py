@@ -1,4 +1,4 @@
-"""The fast path: one backward pass that computes no weight gradients gives every record's gradient."""
+"""The fast path: one backward pass that computes no weight gradients gives every unit's gradient."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,25 +7,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leakgauge.lm.encode import Example
 from leakgauge.privacy import ghost
 from leakgauge.privacy.ghost import GhostGradients, Layout, Outer, ParameterGradients
 from leakgauge.training.packing import packed_hidden_states
 from leakgauge.training.taps import Uses, tapped
+from leakgauge.training.units import Unit, length
 from leakgauge.training.weights import Trainable
 
 _HEAD_BLOCK = 512
 
 
-def fast_gradients(trainable: Trainable, batch: Sequence[Example], bf16: bool) -> GhostGradients:
-    """The gradient of each record's mean loss. Trust it only on a model that passed the self-check."""
+def fast_gradients(trainable: Trainable, batch: Sequence[Unit], bf16: bool) -> GhostGradients:
+    """The gradient of each unit's loss. Trust it only on a model that passed the self-check."""
     network = trainable.network
-    layout = Layout([len(example.inputs) for example in batch], network.device)
+    layout = Layout([length(unit) for unit in batch], network.device)
     with (
         tapped(network.base_model, layout) as taps,
         torch.autocast(network.device.type, torch.bfloat16, bf16),
     ):
-        hidden = packed_hidden_states(network, batch, layout)
+        hidden = packed_hidden_states(network, [chunk.inputs for unit in batch for chunk in unit])
     with torch.no_grad():
         hidden_gradient, uses = _head(network.get_output_embeddings(), hidden, batch, bf16)
     # Asked only for gradients at the taps, autograd skips the weights' own.
@@ -38,13 +38,14 @@ def fast_gradients(trainable: Trainable, batch: Sequence[Example], bf16: bool) -
         )
 
 
-def _head(head: torch.nn.Linear, hidden: Tensor, batch: Sequence[Example], bf16: bool) -> tuple[Tensor, Uses]:
+def _head(head: torch.nn.Linear, hidden: Tensor, batch: Sequence[Unit], bf16: bool) -> tuple[Tensor, Uses]:
     """Cross-entropy's gradient, softmax minus one-hot, computed in place at scored positions only."""
-    device = hidden.device
-    rows = torch.from_numpy(np.flatnonzero(np.concatenate([e.scored[1:] for e in batch]))).to(device)
-    targets = torch.from_numpy(np.concatenate([e.targets for e in batch])).long().to(device)
-    layout = Layout([int(e.scored.sum()) for e in batch], device)
-    share = 1 / layout.real.sum(1, keepdim=True)[layout.unit]  # the loss is each record's own mean
+    device, chunks = hidden.device, [chunk for unit in batch for chunk in unit]
+    rows = torch.from_numpy(np.flatnonzero(np.concatenate([c.scored[1:] for c in chunks]))).to(device)
+    targets = torch.from_numpy(np.concatenate([c.targets for c in chunks])).long().to(device)
+    layout = Layout([sum(len(chunk.targets) for chunk in unit) for unit in batch], device)
+    shares = np.repeat([c.share for c in chunks], [len(c.targets) for c in chunks])
+    share = torch.from_numpy(shares).float().to(device)[:, None]
     inputs, weight = hidden[rows].float(), head.weight.detach()
     if bf16:
         # Softmax ignores a shift. Without one, bf16 rounds GPT-2's logits (near -100) by up to 0.25.

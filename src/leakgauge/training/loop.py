@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, count, islice
 
 import numpy as np
@@ -13,44 +14,56 @@ from leakgauge.lm.encode import Example
 from leakgauge.privacy.ghost import GhostGradients
 from leakgauge.privacy.mechanism import GradientSource, Mechanism
 from leakgauge.privacy.plan import Plan
-from leakgauge.training.exact import exact_gradients
+from leakgauge.training.exact import exact_gradients, summed
 from leakgauge.training.fast import fast_gradients
 from leakgauge.training.recipe import Ordinary, SelfCheck
+from leakgauge.training.units import Unit, length, split, unit_of
 from leakgauge.training.weights import Trainable
 
 _Step = Callable[[GradientSource, torch.Tensor], None]
 
 
 class Gradients:
-    """Per-record gradients in micro-batches, on the path that the self-check chose."""
+    """Per-unit gradients in micro-batches, on the path that the self-check chose."""
 
     def __init__(
-        self, trainable: Trainable, examples: Sequence[Example], check: SelfCheck, budget: int | None = None
+        self,
+        trainable: Trainable,
+        users: Sequence[Sequence[Example]],
+        check: SelfCheck,
+        budget: int | None = None,
     ) -> None:
+        """`users` holds each privacy unit's records."""
         self.trainable = trainable
-        self.examples = examples
+        self.sizes = [len(records) for records in users]
         self.tokens = 0
         self.check = check
+        self._records = [record for records in users for record in records]
         self._budget = budget or token_budget(trainable.network.device)
 
-    def __call__(self, indices: Sequence[int]) -> Iterator[GhostGradients]:
-        self.tokens += sum(len(self.examples[index].ids) for index in indices)
+    def __call__(self, draws: Sequence[Sequence[int]]) -> Iterator[GhostGradients]:
+        drawn = [[self._records[index] for index in draw] for draw in draws]
+        self.tokens += sum(len(record.ids) for records in drawn for record in records)
+        units = [unit_of(records) for records in drawn]
         if self.check.path == "exact":
-            return (exact_gradients(self.trainable, self.examples[index]) for index in indices)
-        return (
-            fast_gradients(self.trainable, [self.examples[i] for i in batch], self.check.precision == "bf16")
-            for batch in micro_batches(self.examples, indices, self._budget)
-        )
+            return (summed(self.trainable, (exact_gradients(self.trainable, c) for c in u)) for u in units)
+        batches = micro_batches([length(unit) for unit in units], self._budget)
+        return (self._fast([units[index] for index in batch]) for batch in batches)
+
+    def _fast(self, batch: Sequence[Unit]) -> GhostGradients:
+        compute = partial(fast_gradients, self.trainable, bf16=self.check.precision == "bf16")
+        parts = split(batch[0], self._budget)  # a unit above the budget is alone in its batch
+        return compute(batch) if len(parts) == 1 else summed(self.trainable, (compute([p]) for p in parts))
 
 
 def fit(gradients: Gradients, plan: Plan | Ordinary, learning_rate: float, description: str) -> float:
     """Train in place, with Adam and a rate that falls linearly to zero. Returns tokens per second."""
-    trainable, units = gradients.trainable, len(gradients.examples)
+    trainable = gradients.trainable
     total = trainable.attach_gradient()
     if isinstance(plan, Plan):
-        step: _Step = Mechanism(plan, units, gradients.check.cell_size).step
+        step: _Step = Mechanism(plan, gradients.sizes, gradients.check.cell_size).step
     else:
-        step = _ordinary_step(plan, units)
+        step = _ordinary_step(plan, sum(gradients.sizes))
     optimizer = torch.optim.Adam(list(trainable.spans), learning_rate, fused=True)
     started = time.perf_counter()
     with progress.bar(description, plan.steps, "step") as bar:
@@ -66,13 +79,13 @@ def fit(gradients: Gradients, plan: Plan | Ordinary, learning_rate: float, descr
     return gradients.tokens / seconds
 
 
-def _ordinary_step(plan: Ordinary, units: int) -> _Step:
+def _ordinary_step(plan: Ordinary, records: int) -> _Step:
     generator = np.random.default_rng(plan.seed)
-    order = chain.from_iterable(generator.permutation(units).tolist() for _ in count())
+    order = chain.from_iterable(generator.permutation(records).tolist() for _ in count())
 
     def step(gradients: GradientSource, total: torch.Tensor) -> None:
         total.zero_()
-        for batch in gradients(list(islice(order, plan.batch_size))):
+        for batch in gradients([[record] for record in islice(order, plan.batch_size)]):
             batch.add_to(total, total.new_full([len(batch)], 1 / plan.batch_size))
             del batch
 

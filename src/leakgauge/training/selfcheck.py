@@ -10,18 +10,20 @@ import torch
 from leakgauge.errors import LeakgaugeError, first_line
 from leakgauge.lm.encode import Example
 from leakgauge.privacy.ghost import GhostGradients
-from leakgauge.training.exact import exact_gradients
+from leakgauge.training.exact import exact_gradients, summed
 from leakgauge.training.fast import fast_gradients
 from leakgauge.training.packing import attention_window
 from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.taps import Unsupported
+from leakgauge.training.units import unit_of
 from leakgauge.training.weights import Trainable
 
 # Unequal lengths and repeated words, which exercise padding and the cross term of tied embeddings.
 PROBES = (
     "The ferry left at nine, and the next ferry left at ten, in the rain.",
     "Salt the water, then salt the beans.",
-    "No, no, not yet.",
+    "No, no, not yet.",  # the last two are one user's
+    "Not yet, no.",
 )
 # In smaller cells, batching would gain too little to be worth its rounding.
 _LEAST_CELL = 8
@@ -36,7 +38,7 @@ def self_check(trainable: Trainable, probes: Sequence[Example], bf16: bool, max_
             check = _compare(trainable, probes, bf16=False)
         # An architecture that the fast path does not know can fail in any way; none of them is fatal.
         except Exception as error:
-            if not exact_gradients(trainable, probes[0]).norms().isfinite():
+            if not exact_gradients(trainable, unit_of(probes)[0]).norms().isfinite():
                 raise LeakgaugeError("the model's gradients are not finite on plain text") from error
             return SelfCheck("exact", "fp32", note=first_line(error))
         try:
@@ -46,14 +48,14 @@ def self_check(trainable: Trainable, probes: Sequence[Example], bf16: bool, max_
 
 
 def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> SelfCheck:
-    fast = fast_gradients(trainable, probes, bf16)
+    units = [unit_of(records) for records in (probes[:1], probes[1:2], probes[2:])]
+    fast = fast_gradients(trainable, units, bf16)
     norms, total = fast.norms(), trainable.new_gradient()
     gradient_errors, norm_errors = [], []
-    for unit, weights in enumerate(torch.eye(len(probes), device=total.device)):
+    for unit, weights in enumerate(torch.eye(len(units), device=total.device)):
         fast.add_to(total.zero_(), weights)
         norm_errors.append(abs(_norm(total) / float(norms[unit]) - 1))
-        exact = exact_gradients(trainable, probes[unit])
-        _check_coverage(fast, exact)
+        exact = summed(trainable, (_covered(exact_gradients(trainable, c), fast) for c in units[unit]))
         exact.add_to(total, -weights[unit, None])
         gradient_errors.append(_norm(total) / float(exact.norms()))
     gradient_error, norm_error = float(np.max(gradient_errors)), float(np.max(norm_errors))
@@ -65,18 +67,19 @@ def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> Sel
     if not norm_error <= fast.margin / 4:
         raise Unsupported(f"the fast norms are off by {norm_error:.1e}")
     # With the same shapes, the middle record must not notice that its neighbours' words changed.
-    others = [p if i == 1 else replace(p, ids=np.roll(p.ids, 2)) for i, p in enumerate(probes)]
+    others = [[replace(c, ids=np.roll(c.ids, 0 if i == 1 else 2)) for c in u] for i, u in enumerate(units)]
     if not abs(float(fast_gradients(trainable, others, bf16).norms()[1] / norms[1]) - 1) <= 1e-5:
         raise Unsupported("records in one batch influence each other")
     return SelfCheck("fast", "bf16" if bf16 else "fp32", gradient_error, norm_error, cell_size=int(cell_size))
 
 
-def _check_coverage(fast: GhostGradients, exact: GhostGradients) -> None:
+def _covered(exact: GhostGradients, fast: GhostGradients) -> GhostGradients:
     """A missed weight with a small gradient would pass the tolerance, and then train on noise alone."""
     seen = {parameter.span.start for parameter in fast.parameters}
     missed = [parameter for parameter in exact.parameters if parameter.span.start not in seen]
     if missed and replace(exact, parameters=missed).norms().any():
         raise Unsupported("a trainable weight is used outside its own layer")
+    return exact
 
 
 def _norm(flat: torch.Tensor) -> float:

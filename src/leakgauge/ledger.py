@@ -1,0 +1,182 @@
+"""What all runs on a data set have spent, in whichever folder. It lives in the user's state directory.
+
+Epsilons and deltas simply add. Unlike tighter rules, that holds when a run is chosen from earlier results.
+"""
+
+import hmac
+import math
+import os
+import secrets
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from filelock import BaseFileLock, FileLock
+
+from leakgauge import store
+from leakgauge.errors import LeakgaugeError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    ticket: str  # kept in the run folder, so that repeating a command is not charged again
+    part: Literal["count", "models"]
+    epsilon: float
+    delta: float
+    unit: str
+    dataset: tuple[str, ...]  # keyed digests and names
+    folder: str
+    time: str
+    used: tuple[str, ...] = ()  # the noised results that have been drawn on this charge
+
+
+@dataclass(frozen=True)
+class _File:
+    format_version: int
+    entries: tuple[Entry, ...]
+
+
+@dataclass(frozen=True)
+class Spent:
+    """A data set's running total for one unit of privacy."""
+
+    epsilon: float
+    delta: float
+    runs: int
+    other_runs: int  # they protected another unit, so they promise nothing for this one
+    unit: str
+    budget: float | None
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """One data set's view of the ledger."""
+
+    digest: str  # of the records, without a key; it is never stored
+    name: str | None
+    unit: str
+    budget: float | None
+
+    def lock(self) -> BaseFileLock:
+        """Reentrant. While it is held, no other run can charge."""
+        try:
+            _home().mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise LeakgaugeError(f"cannot keep the ledger ({error}); set XDG_STATE_HOME") from error
+        return FileLock(_home() / "lock", is_singleton=True)
+
+    def spent(self) -> Spent:
+        entries = _read()
+        return _total(entries, self._keys() if entries else set(), self.unit, self.budget)
+
+    def check(self, epsilon: float) -> None:
+        if problem := refusal(self.spent(), epsilon):
+            raise LeakgaugeError(problem)
+
+    def charge(
+        self,
+        ticket: str,
+        part: Literal["count", "models"],
+        cost: tuple[float, float],
+        folder: Path,
+        room: float = 0,
+    ) -> None:
+        """Once for a ticket, and only if the budget has space for its epsilon or `room`, if that is more."""
+        with self.lock():
+            entries, keys = _read(), self._keys()
+            if all(entry.ticket != ticket for entry in entries):
+                self.check(max(cost[0], room))
+                entries.append(Entry(ticket, part, *cost, self.unit, (), str(folder), _now()))
+            # A repeat may bring a name, which then covers the earlier charge too.
+            _write(
+                [
+                    replace(e, dataset=tuple(sorted(keys.union(e.dataset)))) if e.ticket == ticket else e
+                    for e in entries
+                ]
+            )
+
+    def use(self, ticket: str, result: str) -> None:
+        """A charge pays for each result once. A copied or pruned folder that redraws one pays again."""
+        with self.lock():
+            entries = _read()
+            own = [index for index, entry in enumerate(entries) if entry.ticket == ticket]
+            if not own:
+                raise LeakgaugeError(f"{_home()} lost this run's charge; run the command again")
+            if (free := next((i for i in own if result not in entries[i].used), None)) is None:
+                self.check(entries[own[0]].epsilon)
+                entries.append(replace(entries[own[0]], time=_now(), used=(result,)))
+            else:
+                entries[free] = replace(entries[free], used=(*entries[free].used, result))
+            _write(entries)
+
+    def _keys(self) -> set[str]:
+        """The key lies beside the ledger, so that the ledger alone cannot confirm a guess at the data."""
+        path = _home() / "key"
+        if not (path.exists() and path.stat().st_size):
+            if (_home() / "ledger.json").exists():
+                raise LeakgaugeError(f"{path} is missing, and the ledger needs it to know its data sets")
+            store.write_text(path, secrets.token_hex(32))
+        keyed = hmac.new(path.read_bytes(), self.digest.encode(), "sha256").hexdigest()
+        return {f"digest:{keyed}", *([f"name:{self.name.strip().casefold()}"] if self.name else [])}
+
+
+def refusal(spent: Spent, epsilon: float) -> str | None:
+    """Why the budget does not allow this much more, if it does not."""
+    if spent.budget is None:
+        return None
+    if spent.other_runs:
+        return (
+            f"--budget cannot be kept: {spent.other_runs} earlier run(s) on this data set protected another "
+            f"unit, and promise nothing for one {spent.unit}"
+        )
+    if spent.epsilon + epsilon <= spent.budget * (1 + 1e-12):
+        return None
+    return (
+        f"--budget {spent.budget:g} would be passed: this data set has spent epsilon {spent.epsilon:.4g} in "
+        f"{spent.runs} run(s), and this run may spend {epsilon:.4g}; lower --epsilon"
+    )
+
+
+def spent_now(ticket: str, earlier: Spent) -> Spent:
+    """The present total of a finished run's data set, if this ledger knows the run."""
+    entries = _read()
+    keys = {key for entry in entries if entry.ticket == ticket for key in entry.dataset}
+    return _total(entries, keys, earlier.unit, earlier.budget) if keys else earlier
+
+
+def _total(entries: list[Entry], keys: set[str], unit: str, budget: float | None) -> Spent:
+    # A name joins the versions of a file, and a digest joins the names that one file was given.
+    while (joined := keys.union(*(e.dataset for e in entries if keys.intersection(e.dataset)))) != keys:
+        keys = joined
+    related = [entry for entry in entries if keys.intersection(entry.dataset)]
+    own = [entry for entry in related if entry.unit == unit]
+    runs, all_runs = (sum(entry.part == "models" for entry in group) for group in (own, related))
+    others = max(all_runs - runs, int(len(own) < len(related)))  # a run may have stopped after its count
+    return Spent(
+        math.fsum(e.epsilon for e in own), math.fsum(e.delta for e in own), runs, others, unit, budget
+    )
+
+
+def _home() -> Path:
+    state = Path(os.environ.get("XDG_STATE_HOME", ""))  # the standard says to ignore a relative path
+    return (state if state.is_absolute() else Path.home() / ".local" / "state") / "leakgauge"
+
+
+def _read() -> list[Entry]:
+    path = _home() / "ledger.json"
+    if not path.exists():
+        return []
+    if store.read_json(path, dict[str, object]).get("format_version") != FORMAT_VERSION:
+        raise LeakgaugeError(f"{path} was written by a newer leakgauge; upgrade to open it")
+    return list(store.read_json(path, _File).entries)
+
+
+def _write(entries: list[Entry]) -> None:
+    store.write_json(_home() / "ledger.json", _File(FORMAT_VERSION, tuple(entries)))
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,163 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import tiny
+
+import leakgauge
+from leakgauge import LeakgaugeError
+from leakgauge.data.clinical import clinical_records
+from leakgauge.data.shapes import load_records
+from leakgauge.ledger import Ledger
+from leakgauge.pipeline import stages
+
+TEXTS = clinical_records(60, 0)
+
+
+@pytest.fixture
+def train(model_folder):
+    def call(out, data=TEXTS, **options):
+        defaults = {"model": model_folder, "epsilon": 2, "steps": 1, "max_length": 8, "max_chunks": 1}
+        return leakgauge.train(data, out=out, **defaults | options)
+
+    return call
+
+
+def total(data=TEXTS):
+    return Ledger(load_records(data).digest, None, "record", None).spent()
+
+
+def test_runs_add_up_across_folders_formats_and_row_orders(train):
+    first = train("a")
+    pd.DataFrame({"Text": TEXTS[::-1]}).to_csv("notes.csv", sep=";")
+    second = train("b", "notes.csv", epsilon=1, max_length=6)
+    assert first.ledger.epsilon == pytest.approx(first.guarantee.epsilon)
+    assert second.ledger.epsilon == pytest.approx(first.guarantee.epsilon + second.guarantee.epsilon)
+    assert (second.ledger.runs, second.ledger.delta) == (2, pytest.approx(2e-7))
+    assert "Running total for this data set: epsilon 3" in str(second)
+    assert train("c", clinical_records(60, 1)).ledger.runs == 1
+
+
+def test_a_repeat_is_free_even_when_moved_or_at_the_budget(train):
+    first = train("a", budget=2)
+    Path("a").rename("moved")
+    assert train("moved", budget=2).ledger == first.ledger
+
+
+def test_a_run_past_the_budget_is_refused_and_spends_nothing(train):
+    before = train("a").ledger
+    for out in ("b", "a"):
+        with pytest.raises(LeakgaugeError, match=r"--budget 3 would be passed.* 1 run"):
+            train(out, epsilon=1.5, budget=3)
+    assert total() == before
+    assert not Path("b").exists()
+    assert train("b", epsilon=1, budget=3).ledger.epsilon <= 3
+
+
+def test_a_ladder_is_held_to_the_budget_by_its_total(model_folder):
+    with pytest.raises(LeakgaugeError, match="would be passed"):
+        leakgauge.run(TEXTS, model=model_folder, ladder=(2, 1.9), budget=2.1, public_count=True)
+    assert total().epsilon == 0
+
+
+def test_a_run_is_charged_before_it_trains_and_once_if_interrupted(train, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(stages, "fit", interrupt)
+        train("a")
+    charged = total()
+    assert charged.epsilon == pytest.approx(2, abs=0.01)
+    assert train("a").ledger == charged
+
+
+@pytest.mark.parametrize(("pattern", "extra"), [("model-*", 1.9), ("census-*", 0.1)])
+def test_a_result_that_is_drawn_again_is_charged_again(train, pattern, extra):
+    before = train("a").ledger.epsilon
+    shutil.rmtree(next(Path("a/private/stages").glob(pattern)))
+    assert train("a").ledger.epsilon >= before + extra - 0.01
+
+
+def test_a_name_joins_versions_and_brings_their_earlier_runs(train):
+    train("a")
+    train("b", dataset="Ward 3")
+    assert train("c", TEXTS[1:], dataset="ward 3").ledger.runs == 3
+    assert total().runs == 3
+
+
+def test_runs_for_another_unit_are_never_counted_as_protecting_this_one(train):
+    rows = tiny.people([3] * 20)
+    train("a", rows, record_level=True)
+    with pytest.raises(LeakgaugeError, match="protected another unit"):
+        train("b", rows, user="patient", budget=100)
+    result = train("b", rows, user="patient")
+    assert (result.ledger.runs, result.ledger.other_runs) == (1, 1)
+    assert "no total covers them" in str(result)
+
+
+def test_reports_and_plans_show_the_present_total(train, model_folder):
+    result = leakgauge.run(TEXTS, model=model_folder, out="a", steps=1, ladder=[1], no_baseline=True)
+    assert "over 1 run(s)" in result.report.read_text()
+    train("b")
+    assert "over 2 run(s)" in leakgauge.report("a").report.read_text()
+    planned = leakgauge.plan(TEXTS, model=model_folder, budget=9)
+    assert planned.ledger.runs == total().runs == 2
+    assert "would be refused" in str(planned)
+
+
+def test_plans_and_ordinary_training_leave_no_trace(train, model_folder, state):
+    leakgauge.plan(TEXTS, model=model_folder)
+    assert train("a", no_privacy=True, epsilon=None).ledger is None
+    assert not state.exists()
+
+
+def test_the_ledger_is_private_and_confirms_no_guess(train, state):
+    train("a")
+    assert state.stat().st_mode & 0o777 == 0o700
+    assert load_records(TEXTS).digest not in (state / "ledger.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("ledger.json", "{", "damaged"),
+        ("ledger.json", json.dumps({"format_version": 2}), "newer"),
+        ("key", None, "key is missing"),
+        ("key", "", "key is missing"),
+    ],
+)
+def test_a_ledger_that_cannot_be_read_stops_the_run_and_is_kept(train, state, name, content, cause):
+    train("a")
+    (state / name).unlink() if content is None else (state / name).write_text(content)
+    before = (state / "ledger.json").read_text()
+    with pytest.raises(LeakgaugeError, match=cause):
+        train("b")
+    assert (state / "ledger.json").read_text() == before
+
+
+RACER = """
+import pathlib, sys, time
+from leakgauge import ledger
+write = ledger._write
+ledger._write = lambda entries: (time.sleep(0.5), write(entries))  # time for all to check, but for the lock
+print(flush=True)
+sys.stdin.read()
+ledger.Ledger("data", None, "record", 5).charge(sys.argv[1], "models", (2, 1e-7), pathlib.Path())
+"""
+
+
+def test_runs_at_once_cannot_all_slip_under_the_budget():
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    racers = [subprocess.Popen([sys.executable, "-c", RACER, str(n)], **pipes) for n in range(4)]
+    for racer in racers:
+        racer.stdout.readline()
+    for racer in racers:
+        racer.stdin.close()
+    assert sorted(b"would be passed" in racer.stderr.read() for racer in racers) == [False, False, True, True]
+    assert sorted(racer.wait() for racer in racers) == [0, 0, 1, 1]
+    assert Ledger("data", None, "record", None).spent().epsilon == 4

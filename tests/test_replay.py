@@ -1,0 +1,89 @@
+"""The replay test: with every noised answer fixed, all that is public is the same on neighbouring files."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+
+import leakgauge
+from leakgauge.data.clinical import clinical_records
+from leakgauge.pipeline import stages
+from leakgauge.privacy import census, queries
+from leakgauge.privacy.mechanism import Mechanism
+
+SECRET = "Zyxwv"
+LONG = f"{SECRET} " * 300
+
+
+def replay(rows, out, monkeypatch, **options):
+    def step(self, gradients, total):
+        total.copy_(torch.linspace(-1, 1, len(total)) * self._plan.noise_multiplier / self._plan.divisor)
+
+    counts = iter([1000, 100, 100, 500, 300, *[0] * len(census.BINS)])
+    monkeypatch.setattr(Mechanism, "step", step)
+    monkeypatch.setattr(queries, "_noised", lambda _, deviation: next(counts) if deviation > 5 else 0.4)
+    Path(f"{out}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    result = leakgauge.run(
+        f"{out}.jsonl", out=out, max_length=24, ladder=(8, 6), max_advantage=0.9, no_baseline=True, **options
+    )
+    files = {path.name: path.read_bytes() for path in Path(out, "release").rglob("*.*")}
+    assert not any(SECRET.encode() in content for content in files.values())
+    decisions = result.chosen, result.guarantee, result.comparison, result.audit_cap, result.summary
+    return result.verdict, decisions, [trial.gates for trial in result.trials], files
+
+
+def neighbours_replay_alike(method, model_folder, monkeypatch):
+    options = {"model": model_folder}
+    if method:  # the added user moves the true median from 1 to 2
+        options |= {"user": "patient", "method": method}
+        rows, added = tiny.people([1, 2] * 50), [{"patient": SECRET, "text": LONG}] * 40
+    else:
+        rows, added = [{"text": text} for text in clinical_records(199, 0)], [{"text": LONG}]
+    first = replay(rows, "a", monkeypatch, **options)
+    return first[0], first == replay([*added, *rows], "b", monkeypatch, **options)
+
+
+@pytest.mark.parametrize("method", [None, "els", "uls", "auto"])
+def test_neighbouring_files_replay_to_the_same_release(method, model_folder, monkeypatch):
+    assert neighbours_replay_alike(method, model_folder, monkeypatch) == ("pass", True)
+
+
+def use_the_exact_count(monkeypatch):
+    monkeypatch.setattr(queries, "noised_census", lambda sizes, _: census.Census(len(sizes)))
+
+
+def use_the_exact_median(monkeypatch):
+    def noised(sizes, _):
+        return census.Census(1000, (0.0,) * (census.exact_census(sizes).median - 1) + (1.0,))
+
+    monkeypatch.setattr(queries, "noised_census", noised)
+
+
+def gate_on_exact_figures(monkeypatch):
+    monkeypatch.setattr(queries, "noised_gain", lambda gains, _: 0.4 + float(gains.mean()))
+
+
+def release_the_token_count(monkeypatch):
+    real = stages.release
+
+    def release(folder, job, *args):
+        return real(folder, replace(job, base=replace(job.base, revision=str(job.summary.tokens))), *args)
+
+    monkeypatch.setattr(stages, "release", release)
+
+
+@pytest.mark.parametrize(
+    ("plant", "method"),
+    [
+        (use_the_exact_count, None),
+        (use_the_exact_median, "els"),
+        (gate_on_exact_figures, "uls"),
+        (release_the_token_count, None),
+    ],
+)
+def test_the_replay_catches_a_planted_fault(plant, method, model_folder, monkeypatch):
+    plant(monkeypatch)
+    assert not neighbours_replay_alike(method, model_folder, monkeypatch)[1]
