@@ -83,6 +83,15 @@ def test_a_result_that_is_drawn_again_is_charged_again(train, pattern, extra):
     assert train("a").ledger.epsilon >= before + extra - 0.01
 
 
+def test_a_redrawn_model_that_the_budget_cannot_pay_for_is_never_released(train):
+    released = (train("a").model / "adapter_model.safetensors").read_bytes()
+    shutil.rmtree(next(Path("a/private/stages").glob("model-*")))
+    for _ in range(2):
+        with pytest.raises(LeakgaugeError, match="would be passed"):
+            train("a", budget=3)
+    assert Path("a/release/model/adapter_model.safetensors").read_bytes() == released
+
+
 def test_a_name_joins_versions_and_brings_their_earlier_runs(train):
     train("a")
     train("b", dataset="Ward 3")

@@ -145,7 +145,7 @@ def test_a_trainer_that_leaks_is_caught_and_blocked(model_folder, monkeypatch):
     real = stages.fit
     plain = Ordinary(batch_size=50, steps=500, seed=0)
     monkeypatch.setattr(
-        stages, "fit", lambda gradients, plan, rate, label: real(gradients, plain, 0.01, label)
+        stages, "fit", lambda gradients, plan, rate, *rest: real(gradients, plain, 0.01, *rest)
     )
     generator = np.random.default_rng(0)
     secrets = ["".join(generator.choice(list("QXZJKVWY0123456789"), 8)) for _ in range(500)]

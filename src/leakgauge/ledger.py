@@ -30,7 +30,7 @@ class Entry:
     dataset: tuple[str, ...]  # keyed digests and names
     folder: str
     time: str
-    used: tuple[str, ...] = ()  # the noised results that have been drawn on this charge
+    used: dict[str, str]  # a digest of each noised result that was drawn on this charge
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Ledger:
             entries, keys = _read(), self._keys()
             if all(entry.ticket != ticket for entry in entries):
                 self.check(max(cost[0], room))
-                entries.append(Entry(ticket, part, *cost, self.unit, (), str(folder), _now()))
+                entries.append(Entry(ticket, part, *cost, self.unit, (), str(folder), _now(), {}))
             # A repeat may bring a name, which then covers the earlier charge too.
             _write(
                 [
@@ -98,18 +98,21 @@ class Ledger:
                 ]
             )
 
-    def use(self, ticket: str, result: str) -> None:
-        """A charge pays for each result once. A copied or pruned folder that redraws one pays again."""
+    def use(self, ticket: str, result: str, value: object) -> None:
+        """A charge pays for one draw of each result. A copied or pruned folder that redraws pays again."""
+        drawn = {result: store.digest(value)}
         with self.lock():
             entries = _read()
-            own = [index for index, entry in enumerate(entries) if entry.ticket == ticket]
+            own = [entry for entry in entries if entry.ticket == ticket]
             if not own:
                 raise LeakgaugeError(f"{_home()} lost this run's charge; run the command again")
-            if (free := next((i for i in own if result not in entries[i].used), None)) is None:
-                self.check(entries[own[0]].epsilon)
-                entries.append(replace(entries[own[0]], time=_now(), used=(result,)))
+            if any(drawn.items() <= entry.used.items() for entry in own):
+                return
+            if free := next((entry for entry in own if result not in entry.used), None):
+                free.used.update(drawn)
             else:
-                entries[free] = replace(entries[free], used=(*entries[free].used, result))
+                self.check(own[0].epsilon)
+                entries.append(replace(own[0], time=_now(), used=drawn))
             _write(entries)
 
     def _keys(self) -> set[str]:

@@ -38,13 +38,16 @@ def _digests(folder: Path, pattern: str) -> dict[str, str]:
     return files
 
 
-def write_text(path: Path, text: str) -> None:
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
     partial = path.with_name(path.name + ".partial")
-    with partial.open("w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
+    write(partial)
+    with partial.open("r+b") as file:
         os.fsync(file.fileno())  # or a power cut could leave the name without its content
     partial.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_whole(path, lambda partial: partial.write_text(text, encoding="utf-8"))
 
 
 def write_json(path: Path, value: Any) -> None:

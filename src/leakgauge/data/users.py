@@ -1,7 +1,9 @@
 """Whose a row is: user ids, and columns that look like them."""
 
+import math
 import re
-from collections.abc import Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from statistics import median
 from typing import Any
 
@@ -27,7 +29,7 @@ _MANY = 10  # fewer distinct values than this are classes, unless the name says 
 
 def user_id(cell: Any, key: str) -> str:
     """Ids are text: `007`, `7` and `NA` are three users."""
-    if isinstance(cell, bool | Mapping | list | tuple):
+    if isinstance(cell, bool | Collection) and not isinstance(cell, str | bytes):
         raise LeakgaugeError(f"the user id in {key!r} should be text or a number, not {type(cell).__name__}")
     if not (text := _as_text(cell)):
         raise LeakgaugeError(f"the user id in {key!r} is blank; say whose row it is, or remove it")
@@ -35,7 +37,7 @@ def user_id(cell: Any, key: str) -> str:
 
 
 def _as_text(cell: Any) -> str:
-    if cell is None or cell != cell:
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     # A table may hold whole numbers as floats.
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
@@ -43,19 +45,25 @@ def _as_text(cell: Any) -> str:
 
 def person_column(table: Table, used: Collection[str]) -> str | None:
     """A column that looks like a person's id and has repeats. One that is named for a person comes first."""
+    names: dict[str, list[Any]] = defaultdict(list)  # each column's spellings
+    for name in dict.fromkeys(name for _, row in table.rows for name in row):
+        if column_key(name) not in used:
+            names[column_key(name)].append(name)
     found = []
-    for column in table.columns:
-        if (key := column_key(column)) in used:
+    for spellings in names.values():
+        words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(spellings[0]))).lower()
+        named = bool(_PERSON.fullmatch(words))
+        if not named and (
+            _CLASS.fullmatch(words)
+            or not (_ANY_ID.fullmatch(words) or all(map(_ID_VALUE.fullmatch, _values(table, spellings))))
+        ):
             continue
-        words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(column))).lower()
-        cells = (cell for _, row in table.rows for name, cell in row.items() if column_key(name) == key)
-        ids = [text for cell in cells if (text := _as_text(cell))]
-        distinct = set(ids)
-        if len(distinct) == len(ids) or median(len(text.split(maxsplit=6)) for text in distinct) > 5:
-            continue
-        if _PERSON.fullmatch(words):
-            return str(column)
-        id_like = _ANY_ID.fullmatch(words) or all(map(_ID_VALUE.fullmatch, distinct))
-        if id_like and len(distinct) >= _MANY and not _CLASS.fullmatch(words):
-            found.append(str(column))
-    return found[0] if found else None
+        counts = Counter(_values(table, spellings))
+        repeats = counts.total() > len(counts) >= (1 if named else _MANY)
+        if repeats and median(len(text.split(maxsplit=6)) for text in counts) <= 5:  # not prose
+            found.append((not named, str(spellings[0])))
+    return min(found)[1] if found else None
+
+
+def _values(table: Table, names: Collection[Any]) -> Iterator[str]:
+    return (text for _, row in table.rows for name in names if (text := _as_text(row.get(name))))

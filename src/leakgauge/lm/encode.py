@@ -78,14 +78,13 @@ def _encode_plain(
         return []
     pairs = [("", r) if isinstance(r, str) else (r.prompt, r.completion) for r in records]
     # Prompts are tokenized alone, as they will be at inference. A special token's name stays text.
-    prompts, completions = (
-        tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True).input_ids
-        for texts in zip(*pairs, strict=True)
-    )
+    texts = list(dict.fromkeys(text for pair in pairs for text in pair))
+    found = tokenizer(texts, add_special_tokens=False, split_special_tokens=True, return_attention_mask=False)
+    tokens = dict(zip(texts, found.input_ids, strict=True))
     end, bos = tokenizer.eos_token_id, tokenizer.bos_token_id
     opening = [bos] if tokenizer("a").input_ids[0] == bos else []
     encoded = []
-    for prompt, completion in zip(prompts, completions, strict=True):
+    for prompt, completion in ((tokens[first], tokens[second]) for first, second in pairs):
         # A bare text gets a start token too, so that its first word is learned and attacked.
         context = opening + prompt or [end if bos is None else bos]
         encoded.append(

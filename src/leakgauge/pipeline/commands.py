@@ -59,11 +59,12 @@ def train(data: Source, **options: Any) -> TrainResult:
                 guarantee = design.design_training(settings, spending.census(folder, job))
                 recipe = design.recipe_of(settings, guarantee.rungs[0].plan)
                 ticket = spending.charge(folder, job, guarantee, recipe)
-        trained = stages.train(folder, job, job.units, recipe, "model", ticket)
-        home = stages.release(folder, job, trained, guarantee, 0) if guarantee else trained
-        log = stages.read_log(trained)
-    spent = job.ledger.spent() if guarantee else None
-    return TrainResult(home / "model", guarantee, log.tokens_per_second, job.summary, log, spent)
+        trained = stages.train(folder, job, job.units, recipe, "model")
+        model, spent = trained.folder, None
+        if guarantee and ticket:
+            job.ledger.use(ticket, "model 0", trained.digest)
+            model, spent = stages.release(folder, job, trained, guarantee, 0) / "model", job.ledger.spent()
+    return TrainResult(model, guarantee, trained.log.tokens_per_second, job.summary, trained.log, spent)
 
 
 def _run(data: Source, settings: Settings, with_paper: bool = False) -> RunResult:
@@ -98,7 +99,7 @@ def _prepare(data: Source, settings: Settings, spends: bool) -> "Job":
             f"the column {name!r} looks like a person's id, and some ids have several records. Give "
             f"--user {shlex.quote(name)} to protect whole people, or --record-level for single records only"
         )
-    unit = f"user in {column_key(settings.user)!r}" if settings.user else "record"
+    unit = f"user (column {column_key(settings.user)!r})" if settings.user else "record"
     ledger = Ledger(records.digest, settings.dataset, unit, settings.budget)
     if spends and not store.is_run_folder(_out_folder(data, settings)):  # an earlier run may have paid
         ledger.check(settings.top_epsilon)

@@ -9,7 +9,7 @@ from leakgauge.errors import UsageError
 from leakgauge.privacy import accounting
 from leakgauge.privacy.budget import LADDER_RATIOS, Budget, Guarantee, open_budget, round_up
 from leakgauge.privacy.census import LEAST_UNITS, Census
-from leakgauge.privacy.plan import GaugePlan, Plan
+from leakgauge.privacy.plan import Event, GaugePlan, Plan
 from leakgauge.reporting.results import Design
 from leakgauge.settings import Settings
 from leakgauge.training import defaults, methods
@@ -56,12 +56,11 @@ def design_run(settings: Settings, census: Census) -> Design:
 
     def calibrate(rate: float, steps: int, group_size: int) -> float:
         """For the first rung, which decides the method for all."""
-        noise = budget.calibrate(ladder[0] if ladder else budget.rest[0], rate, steps, group_size)
-        return (
-            noise
-            if measurable
-            else accounting.calibrate_advantage(settings.max_advantage, rate, steps, group_size, noise)
-        )
+        if not measurable:
+            noise = accounting.calibrate_advantage(settings.max_advantage, rate, steps, group_size)
+            if accounting.epsilon([Event(rate, noise, steps, group_size)], budget.rest[1]) <= budget.rest[0]:
+                return noise
+        return budget.calibrate(ladder[0] if ladder else budget.rest[0], rate, steps, group_size)
 
     sampling, comparison = _sampling(settings, training, calibrate)
     plan = partial(sampling.plan, settings.clip_norm)

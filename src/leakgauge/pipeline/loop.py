@@ -1,8 +1,6 @@
 """The LLM-CEG loop: train down the ladder, attack and gauge each model, release the one that passes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,7 +21,7 @@ from leakgauge.privacy.plan import GaugePlan
 from leakgauge.progress import log
 from leakgauge.reporting import wording
 from leakgauge.reporting.results import RunResult, Trial
-from leakgauge.store import RunFolder, digest_folder
+from leakgauge.store import RunFolder
 from leakgauge.training.recipe import TrainingLog
 
 
@@ -100,16 +98,17 @@ def run_loop(folder: RunFolder, job: Job, general: list[Example]) -> RunResult:
         trials.append(audit.trial("no privacy", scored, stages.read_log(scored)))
 
     models, judged = [], []
-    for rung, recipe in zip(guarantee.rungs, design.recipes, strict=True):
+    for index, (rung, recipe) in enumerate(zip(guarantee.rungs, design.recipes, strict=True)):
         name = f"epsilon {rung.proved.epsilon:g}"
-        models.append(stages.train(folder, job, training, recipe, name, ticket))
-        scored = stages.scores(folder, job, models[-1], corpora, name)
-        readings = _stored_readings(
-            folder, audit, scored, models[-1], gauges, partial(job.ledger.use, ticket, f"gauges of {name}")
-        )
+        model = stages.train(folder, job, training, recipe, name)
+        job.ledger.use(ticket, f"model {index}", model.digest)
+        models.append(model)
+        scored = stages.scores(folder, job, model, corpora, name)
+        readings = _stored_readings(folder, audit, scored, model.digest, gauges)
+        job.ledger.use(ticket, f"gauges {index}", readings)
         gate = gates.judge(readings, gauges, rung.proved.advantage, settings.max_advantage, settings.min_gain)
         judged.append(gate)
-        trials.append(audit.trial(name, scored, stages.read_log(models[-1]), rung.proved.epsilon, gate))
+        trials.append(audit.trial(name, scored, model.log, rung.proved.epsilon, gate))
         log.info("%s: privacy gate %s, utility gate %s.", name, gate.privacy, gate.utility)
         if gate.contradicts_proof or (gate.passed and not settings.sweep):
             break
@@ -145,15 +144,7 @@ def run_loop(folder: RunFolder, job: Job, general: list[Example]) -> RunResult:
     )
 
 
-def _stored_readings(
-    folder: RunFolder, audit: _Audit, scored: Path, model: Path, plan: GaugePlan, use: Callable[[], None]
-) -> Readings:
-    """Drawn once for a model and its records: a second draw would spend privacy that was not charged."""
-
-    def draw() -> Readings:
-        readings = audit.readings(scored, plan)
-        use()
-        return readings
-
-    inputs = (digest_folder(model / "model"), audit.member.tolist(), audit.owner.tolist(), audit.texts, plan)
-    return folder.value("gauges", inputs, Readings, draw)
+def _stored_readings(folder: RunFolder, audit: _Audit, scored: Path, model: str, plan: GaugePlan) -> Readings:
+    """Drawn once for a model and its records: a second draw would spend more privacy."""
+    inputs = (model, audit.member.tolist(), audit.owner.tolist(), audit.texts, plan)
+    return folder.value("gauges", inputs, Readings, lambda: audit.readings(scored, plan))

@@ -20,12 +20,9 @@ def census(folder: RunFolder, job: Job) -> Census:
     ticket = _ticket(folder, job, inputs)
     # With room for the whole run, so that a run which cannot finish spends nothing.
     job.ledger.charge(ticket, "count", (plan.epsilon, plan.delta), folder.root, job.settings.top_epsilon)
-
-    def draw() -> Census:
-        job.ledger.use(ticket, "census")
-        return queries.noised_census(job.sizes, plan)
-
-    return folder.value("census", inputs, Census, draw)
+    noised = folder.value("census", inputs, Census, lambda: queries.noised_census(job.sizes, plan))
+    job.ledger.use(ticket, "census", noised)
+    return noised
 
 
 def charge(folder: RunFolder, job: Job, guarantee: Guarantee, *inputs: Any) -> str:

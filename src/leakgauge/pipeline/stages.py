@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safetensors.numpy import load_file, save_file
@@ -28,6 +28,13 @@ from leakgauge.training.weights import make_trainable
 Corpora = Mapping[str, Sequence[Example]]
 
 
+@dataclass(frozen=True)
+class Trained:
+    folder: Path
+    digest: str
+    log: TrainingLog
+
+
 def split(folder: RunFolder, job: Job, design: Design) -> queries.Split:
     def build(stage: Path) -> None:
         drawn = queries.draw_split(len(job.units), design.holdout, design.audit_rate)
@@ -41,29 +48,30 @@ def split(folder: RunFolder, job: Job, design: Design) -> queries.Split:
     return queries.Split(**load_file(stage / "split.safetensors"))
 
 
-def train(folder: RunFolder, job: Job, units: Units, recipe: Recipe, label: str, ticket: str | None) -> Path:
-    """The stage that holds `model/` and its training log. `ticket` has paid for a private model."""
+def train(folder: RunFolder, job: Job, units: Units, recipe: Recipe, label: str) -> Trained:
+    def checkpoint(stage: Path) -> Path:
+        return folder.private / "checkpoints" / f"{stage.name}.safetensors"
 
     def build(stage: Path) -> None:
-        model = _fit(stage, job, units, recipe, label)
+        model = _fit(stage, job, units, recipe, label, checkpoint(stage))
         # Not in `_fit`: a baseline that diverges must not stop the run, or it would decide the release.
         if not all(weight.sum().isfinite() for weight in model.parameters() if weight.requires_grad):
             raise LeakgaugeError("training diverged; lower --learning-rate")
-        if ticket:
-            job.ledger.use(ticket, label)
         # Left to decide, PEFT asks the hub whether the vocabulary has changed.
         model.save_pretrained(stage / "model", **({"save_embedding_layers": False} if recipe.lora_r else {}))
         (stage / "model" / "README.md").unlink(missing_ok=True)  # PEFT's unfilled template
         job.base.tokenizer.save_pretrained(stage / "model")
 
-    return folder.stage("model", (job.model_inputs, fingerprint(units), recipe), build)
+    stage = folder.stage("model", (job.model_inputs, fingerprint(units), recipe), build)
+    checkpoint(stage).unlink(missing_ok=True)
+    return Trained(stage / "model", store.digest_folder(stage / "model"), read_log(stage))
 
 
 def baseline(folder: RunFolder, job: Job, units: Units, recipe: Recipe, corpora: Corpora) -> Path:
     """Trained and scored in memory: these weights never reach the disk."""
 
     def build(stage: Path) -> None:
-        model = _fit(stage, job, units, recipe, "baseline")
+        model = _fit(stage, job, units, recipe, "baseline", None)
         _score(stage, model.merge_and_unload() if recipe.lora_r else model, corpora, "baseline")
 
     return folder.stage(
@@ -71,7 +79,7 @@ def baseline(folder: RunFolder, job: Job, units: Units, recipe: Recipe, corpora:
     )
 
 
-def scores(folder: RunFolder, job: Job, trained: Path | None, corpora: Corpora, label: str) -> Path:
+def scores(folder: RunFolder, job: Job, trained: Trained | None, corpora: Corpora, label: str) -> Path:
     """The base model's pass, or that of a trained model as read back from its files."""
     base = job.base
 
@@ -79,9 +87,9 @@ def scores(folder: RunFolder, job: Job, trained: Path | None, corpora: Corpora, 
         if trained is None:
             _score(stage, load_model(base.name, job.device, base.revision), corpora, label)
         else:
-            _score(stage, load_tuned(base, trained / "model", job.device), corpora, label)
+            _score(stage, load_tuned(base, trained.folder, job.device), corpora, label)
 
-    weights = base.revision if trained is None else store.digest_folder(trained / "model")
+    weights = base.revision if trained is None else trained.digest
     return folder.stage("scores", (base.name, weights, _corpus_inputs(corpora)), build)
 
 
@@ -93,32 +101,32 @@ def read_log(stage: Path) -> TrainingLog:
     return store.read_json(stage / "training.json", TrainingLog)
 
 
-def release(folder: RunFolder, job: Job, trained: Path, guarantee: Guarantee, rung: int) -> Path:
+def release(folder: RunFolder, job: Job, trained: Trained, guarantee: Guarantee, rung: int) -> Path:
     """Only the model and settings that follow from options and noised answers."""
     statement = {
         "format_version": store.FORMAT_VERSION,
         "guarantee": guarantee,
         "released_rung": rung,
         "base_model": {"name": job.base.name, "revision": job.base.revision},
-        "model_digest": store.digest_folder(trained / "model"),
+        "model_digest": trained.digest,
     }
 
     def build(stage: Path) -> None:
-        shutil.copytree(trained / "model", stage / "model")
+        shutil.copytree(trained.folder, stage / "model")
         store.write_json(stage / "guarantee.json", statement)
 
     folder.publish(build)
     return folder.release
 
 
-def _fit(stage: Path, job: Job, units: Units, recipe: Recipe, label: str) -> Model:
+def _fit(stage: Path, job: Job, units: Units, recipe: Recipe, label: str, checkpoint: Path | None) -> Model:
     base = job.base
     trainable = make_trainable(load_model(base.name, job.device, base.revision), recipe.lora_r, recipe.seed)
     check = self_check(trainable, encode(PROBES, base.tokenizer, job.max_length), job.bf16, job.max_length)
     if check.note:
         log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
     rate = recipe.learning_rate or default_rate(trainable, base.tokenizer, recipe.plan)
-    speed = fit(Gradients(trainable, units, check), recipe.plan, rate, f"training {label}")
+    speed = fit(Gradients(trainable, units, check), recipe.plan, rate, f"training {label}", checkpoint)
     recipe = replace(recipe, learning_rate=rate)
     store.write_json(stage / "training.json", TrainingLog(recipe, check, job.device.type, speed))
     return trainable.model

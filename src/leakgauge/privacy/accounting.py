@@ -87,12 +87,8 @@ def calibrate(target: float, delta: float, sampling_rate: float, steps: int, gro
 
 
 @lru_cache(maxsize=256)
-def calibrate_advantage(
-    limit: float, sampling_rate: float, steps: int, group_size: int, least: float
-) -> float:
-    """The least noise multiplier, from `least` up, whose proved advantage is at most `limit`."""
-    if advantage([Event(sampling_rate, least, steps, group_size)]) <= limit:
-        return least
+def calibrate_advantage(limit: float, sampling_rate: float, steps: int, group_size: int) -> float:
+    """The least noise multiplier whose proved advantage is at most `limit`."""
     return _least_noise_within(
         lambda event: advantage([event]) / limit,
         Event(sampling_rate, MAX_NOISE, steps, group_size),

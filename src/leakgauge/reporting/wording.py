@@ -36,11 +36,13 @@ def guarantee_line(guarantee: Guarantee) -> str:
     models = len(guarantee.rungs)
     parts = [f"{models} planned models" if models > 1 else "one model"]
     parts += ["the gauges"] if guarantee.gauges else []
-    parts += [COUNTS[guarantee.unit].lower()] if guarantee.count else []
+    counts = COUNTS[guarantee.unit]
+    parts += [f"{counts.lower()} ({bound(guarantee.count.epsilon)} of it)"] if guarantee.count else []
+    waived = "" if guarantee.count else f" Declared public, and so not protected: {counts.lower()}."
     covered = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
     return (
         f"Epsilon {bound(guarantee.epsilon)} at delta {guarantee.delta:g} for adding or removing one "
-        f"{guarantee.unit}, covering {covered}."
+        f"{guarantee.unit}, covering {covered}.{waived}"
     )
 
 

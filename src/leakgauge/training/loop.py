@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, count, islice
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,12 +16,14 @@ from leakgauge.lm.encode import Example
 from leakgauge.privacy.ghost import GhostGradients
 from leakgauge.privacy.mechanism import GradientSource, Mechanism
 from leakgauge.privacy.plan import Plan
+from leakgauge.training import checkpoint
 from leakgauge.training.exact import exact_gradients, summed
 from leakgauge.training.fast import fast_gradients
 from leakgauge.training.recipe import Ordinary, SelfCheck
 from leakgauge.training.units import Unit, length, split, unit_of
 from leakgauge.training.weights import Trainable
 
+_CHECKPOINT_SECONDS = 120
 _Step = Callable[[GradientSource, torch.Tensor], None]
 
 
@@ -56,18 +60,31 @@ class Gradients:
         return compute(batch) if len(parts) == 1 else summed(self.trainable, (compute([p]) for p in parts))
 
 
-def fit(gradients: Gradients, plan: Plan | Ordinary, learning_rate: float, description: str) -> float:
-    """Train in place, with Adam and a rate that falls linearly to zero. Returns tokens per second."""
-    trainable = gradients.trainable
-    total = trainable.attach_gradient()
+def fit(
+    gradients: Gradients,
+    plan: Plan | Ordinary,
+    learning_rate: float,
+    description: str,
+    saved: Path | None = None,
+) -> float:
+    """Train in place, with Adam and a rate that falls linearly to zero. Returns tokens per second.
+
+    `saved` is a checkpoint to resume from, if it is there, and to keep up to date.
+    """
+    total = gradients.trainable.attach_gradient()
+    optimizer = torch.optim.Adam(list(gradients.trainable.spans), learning_rate, fused=True)
+    first = checkpoint.restore(saved, optimizer) if saved and saved.exists() else 0
     if isinstance(plan, Plan):
-        step: _Step = Mechanism(plan, gradients.sizes, gradients.check.cell_size).step
+        rest = replace(plan, steps=plan.steps - first)
+        step: _Step = Mechanism(rest, gradients.sizes, gradients.check.cell_size).step
     else:
-        step = _ordinary_step(plan, sum(gradients.sizes))
-    optimizer = torch.optim.Adam(list(trainable.spans), learning_rate, fused=True)
-    started = time.perf_counter()
-    with progress.bar(description, plan.steps, "step") as bar:
-        for done in range(plan.steps):
+        step = _ordinary_step(plan, sum(gradients.sizes), first)
+    started = last_saved = time.perf_counter()
+    with progress.bar(description, plan.steps - first, "step") as bar:
+        for done in range(first, plan.steps):
+            if saved and time.perf_counter() - last_saved > _CHECKPOINT_SECONDS and done > first:
+                checkpoint.save(saved, optimizer)
+                last_saved = time.perf_counter()
             step(gradients, total)
             optimizer.param_groups[0]["lr"] = learning_rate * (1 - done / plan.steps)
             optimizer.step()
@@ -79,9 +96,10 @@ def fit(gradients: Gradients, plan: Plan | Ordinary, learning_rate: float, descr
     return gradients.tokens / seconds
 
 
-def _ordinary_step(plan: Ordinary, records: int) -> _Step:
+def _ordinary_step(plan: Ordinary, records: int, first: int) -> _Step:
     generator = np.random.default_rng(plan.seed)
-    order = chain.from_iterable(generator.permutation(records).tolist() for _ in count())
+    epochs = chain.from_iterable(generator.permutation(records).tolist() for _ in count())
+    order = islice(epochs, first * plan.batch_size, None)
 
     def step(gradients: GradientSource, total: torch.Tensor) -> None:
         total.zero_()
