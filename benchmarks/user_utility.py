@@ -4,8 +4,8 @@
 
 Each trial is a call of `leakgauge.train` on three quarters of the users, with default rate and clip norm.
 The counts are declared public, so that all trials get the same expected number of records. The loss is the
-mean over held-out users of up to two records each. Records are cut to 24 tokens so that two cores can afford
-the grid. Finished trials are kept in --cache, so the script resumes.
+mean over held-out users of up to two records each. The model is small and records are cut to 24 tokens, so
+that two cores can afford the grid. Finished trials are kept in --cache, so the script resumes.
 """
 
 import argparse
@@ -31,7 +31,7 @@ from leakgauge.privacy.queries import noised_census
 from leakgauge.settings import resolve
 
 OPTIONS = {
-    "model": "distilbert/distilgpt2",
+    "model": "EleutherAI/pythia-70m",
     "user": "user",
     "max_length": 24,
     "max_chunks": 1,

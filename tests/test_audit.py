@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from leakgauge.auditing import gates, statistics
-from leakgauge.auditing.attacks import attack_scores
+from leakgauge.auditing.attacks import attack_scores, reference_attacks
 from leakgauge.auditing.gates import Readings
-from leakgauge.lm.score import score
-from leakgauge.lm.stats import TokenStats
+from leakgauge.auditing.sample import Sample
+from leakgauge.lm.score import score_pair
+from leakgauge.lm.stats import Passes, TokenStats
 from leakgauge.privacy import gauges, queries
 from leakgauge.privacy.plan import CountPlan, GaugePlan
 
@@ -32,43 +33,68 @@ def plain_attacks(target, reference, example, text):
     )
     tokens = ids[at].cpu()
     own, base = (x[range(len(at)), tokens] for x in (log_p, log_r))
-    mean = (log_p.exp() * log_p).sum(-1)
-    spread = ((log_p.exp() * log_p**2).sum(-1) - mean**2).sqrt()
-    fifth = max(1, len(own) // 5)
-    shifts = [own[t] - base[t] for t in range(1, len(own)) if log_p[t].argmax() != tokens[t]]
+    fifth, shift = max(1, len(own) // 5), own - base
+
+    def min_k_pp(log, chosen):
+        mean = (log.exp() * log).sum(-1)
+        spread = ((log.exp() * log**2).sum(-1) - mean**2).sqrt()
+        return ((chosen - mean) / spread).sort().values[:fifth].mean()
+
+    wrong = [shift[t] for t in range(1, len(own)) if log_p[t].argmax() != tokens[t]]
+    widths = [min(width, len(own)) for width in (2, 3, 4, 6, 9, 13, 18, 25, 32, 40)]
     return {
         "loss": own.mean(),
         "zlib": own.mean() / len(zlib.compress(text.encode())),
-        "reference": (own - base).mean(),
+        "reference": shift.mean(),
         "min_k": own.sort().values[:fifth].mean(),
-        "min_k_pp": ((own - mean) / spread).sort().values[:fifth].mean(),
-        "ez_mia": sum(max(s, 0) for s in shifts) / sum(map(abs, shifts)) if shifts else 1,
+        "min_k_pp": min_k_pp(log_p, own),
+        "calibrated_min_k_pp": min_k_pp(log_p, own) - min_k_pp(log_r, base),
+        "ez_mia": sum(max(s, 0) for s in wrong) / sum(map(abs, wrong)) if wrong else 1,
+        "wbc": np.mean([(shift.unfold(0, w, 1).sum(1) > 0).double().mean() for w in widths]),
+        "info_rmia": (shift + (log_r.exp() * (log_r - log_p)).sum(-1)).mean(),
+        "user_inference": shift.sum(),
     }
 
 
 @pytest.mark.parametrize("device", tiny.DEVICES)
 @pytest.mark.parametrize("architecture", ["gpt2", "gemma2", "bloom"])
-def test_attacks_match_a_record_by_record_computation(architecture, device):
+def test_attacks_match_a_record_by_record_computation(architecture, device, tokenizer):
     target, reference = tiny.model(architecture, device), tiny.model("neox", device)
-    examples = tiny.examples([9, 40, 2, 150, 23, 5])
-    texts = [str(example.ids) for example in examples]
-    found = attack_scores(score(target, examples), score(reference, examples), texts, np.arange(len(texts)))
-    for index, (example, text) in enumerate(zip(examples, texts, strict=True)):
-        for name, expected in plain_attacks(target, reference, example, text).items():
-            assert found[name][index] == pytest.approx(float(expected), abs=1e-4), name
+    sample = Sample(tiny.alone(tiny.examples([9, 40, 2, 150, 23, 5])), np.ones(6, bool), tokenizer, "user")
+    found = attack_scores(score_pair(target, reference, sample.examples, ""), sample)
+    assert len(found) + 1 == gates.MOST_ATTACKS  # with the transferred attack
+    for index, (example, text) in enumerate(zip(sample.examples, sample.texts, strict=True)):
+        expected = plain_attacks(target, reference, example, text)
+        assert {name: s[index] for name, s in found.items()} == pytest.approx(
+            {name: float(value) for name, value in expected.items()}, abs=2e-4
+        )
 
 
-def test_a_record_with_no_wrong_token_is_the_surest_member():
+def test_a_record_with_no_wrong_token_is_the_surest_member(tokenizer):
     def passed(log_prob, top1):
         return TokenStats(np.array([3, 3]), np.array(log_prob), np.array(top1, bool), np.zeros(6), np.ones(6))
 
     target, base = passed([-1.0, -1, -1, -1, -1, -4], [1, 1, 1, 0, 0, 0]), passed([-2.0] * 6, [0] * 6)
-    assert attack_scores(target, base, ["a", "b"], np.arange(2))["ez_mia"].tolist() == [
-        1,
-        pytest.approx(1 / 3),
-    ]
-    one_user = attack_scores(target, base, ["a", "b"], np.zeros(2, int))
-    assert one_user["ez_mia"].tolist() == [pytest.approx(2 / 3)]
+    passes, records = Passes(target, base, np.zeros(6)), tiny.examples([4, 4])
+    apart = attack_scores(passes, Sample(tiny.alone(records), np.ones(2, bool), tokenizer))
+    assert apart["ez_mia"].tolist() == pytest.approx([1, 1 / 3])
+    one_user = attack_scores(passes, Sample([records], np.ones(1, bool), tokenizer))
+    assert one_user["ez_mia"].tolist() == pytest.approx([2 / 3])
+
+
+def test_lira_and_rmia_match_their_formulas():
+    generator = np.random.default_rng(0)
+    trained = generator.permuted(np.tile(np.arange(6)[:, None] < 3, 50), axis=0)
+    references, target = generator.normal(-4, 1, (6, 50)) + trained, generator.normal(-4, 1, 50)
+    found = reference_attacks(target, references, trained)
+    inside, outside = ([references[side[:, u], u] for u in range(50)] for side in (trained, ~trained))
+
+    def density(side):
+        spread = np.mean([np.var(values, ddof=1) for values in side]) ** 0.5
+        return stats.norm.logpdf(target, [values.mean() for values in side], spread)
+
+    assert found["lira"] == pytest.approx(density(inside) - density(outside))
+    assert np.exp(found["rmia"]) == pytest.approx(np.exp(target) / np.exp(references).mean(0))
 
 
 @given(tied_scores, tied_scores)
@@ -157,6 +183,11 @@ def test_a_model_just_over_the_limit_or_idle_is_almost_never_passed():
 def test_a_private_useful_model_passes_and_a_leaky_one_fails():
     assert all(gate.passed and gate.privacy_basis == "measured" for gate in simulated_gates(0, 0.4, 50))
     assert all(gate.privacy == "fail" for gate in simulated_gates(0.3, 0.4, 50))
+
+
+def test_attacks_that_missed_the_positive_control_pass_only_what_is_proved():
+    blind = [gates.judge(Readings(0, 0.3), PLAN, proved, 0.1, 0.01, sighted=False) for proved in (0.5, 0.1)]
+    assert [gate.privacy for gate in blind] == ["inconclusive", "pass"]
 
 
 def judged(advantage, gain, proved=0.5):

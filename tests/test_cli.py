@@ -58,7 +58,7 @@ def test_json_is_one_object_with_the_promised_keys(call):
 def test_the_exit_code_follows_the_verdict(call, monkeypatch, options, code, verdict):
     monkeypatch.setattr("leakgauge.privacy.queries._noised", lambda *_: 0.0)
     found, out, _ = call(
-        f"run notes.txt --model model --steps 2 --public-count --holdout 0.3 --json {options}"
+        f"run notes.txt --model model --steps 2 --public-count --holdout 0.3 --probes 0 --json {options}"
     )
     result = json.loads(out)
     assert (found, result["verdict"], result["release"]) == (code, verdict, None)

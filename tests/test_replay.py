@@ -36,7 +36,7 @@ def replay(rows, out, monkeypatch, **options):
 
 
 def neighbours_replay_alike(method, model_folder, monkeypatch):
-    options = {"model": model_folder}
+    options = {"model": model_folder, "tune": "full", "probes": 0, "canary_count": 100}
     if method:  # the added user moves the true median from 1 to 2
         options |= {"user": "patient", "method": method}
         rows, added = tiny.people([1, 2] * 50), [{"patient": SECRET, "text": LONG}] * 40

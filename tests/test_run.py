@@ -1,19 +1,23 @@
 """The commands, end to end on a tiny model."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny
 import torch
 import transformers
 from peft import AutoPeftModelForCausalLM
 
 import leakgauge
 from leakgauge import LeakgaugeError, store
+from leakgauge.auditing import extraction
 from leakgauge.data.clinical import clinical_records
 from leakgauge.pipeline import stages
+from leakgauge.privacy import queries
 from leakgauge.privacy.randomness import SecretStream
 from leakgauge.training.recipe import Ordinary
 
@@ -27,6 +31,7 @@ QUICK = {
     "max_length": 16,
     "max_chunks": 1,
     "holdout": 0.5,
+    "probes": 2,
 }
 
 
@@ -82,24 +87,35 @@ def test_the_report_stands_alone_escapes_names_and_can_be_rebuilt(finished, copi
     page = result.report.read_text()
     assert page.index("<h1>Pass") < page.index("acceptable zone") < page.index("proved ceiling")
     assert "&lt;b&gt;note" in page
-    assert not any(mark in page for mark in ("<b>", "<script", 'href="http', "src=", SECRET))
+    assert not any(mark in page for mark in ("<b>", "<script", 'href="http', "src="))
+    assert SECRET in re.sub("<[^>]*>", "", page)  # the most exposed records
+    assert SECRET not in result.report.with_suffix(".json").read_text() + str(result)
     assert store.read_json(result.report.with_suffix(".json"), type(result)) == result
     Path("copy/private/report.html").unlink()
     assert leakgauge.report("copy").report.read_text() == page
 
 
 def test_a_repeat_or_a_new_limit_trains_scores_and_draws_nothing(finished, copied, monkeypatch):
-    for owner, name in ((stages, "fit"), (stages, "score"), (SecretStream, "words")):
+    for owner, name in (
+        (stages, "fit"),
+        (stages, "score_pair"),
+        (extraction, "probe"),
+        (SecretStream, "words"),
+    ):
         monkeypatch.setattr(owner, name, None)
     assert leakgauge.run(RECORDS, **copied).trials == finished[1].trials
     assert leakgauge.run(RECORDS, **copied | {"max_advantage": 0.6}).verdict == "pass"
     assert not Path("copy/private/earlier").exists()
 
 
-def test_changed_data_reuses_nothing(copied):
+def test_changed_data_reuses_nothing_but_the_positive_control(copied):
     before = set(Path("copy/private/stages").iterdir())
     leakgauge.run([{"<b>note</b>": "Another record."}, *RECORDS[1:]], **copied)
-    assert len(set(Path("copy/private/stages").iterdir()) - before) == len(before)
+    added = set(Path("copy/private/stages").iterdir()) - before
+    fresh, first = (
+        [p for p in paths if not p.name.startswith(("control", "canaries"))] for paths in (added, before)
+    )
+    assert len(fresh) == len(first)
 
 
 def test_a_sweep_trains_every_rung(copied):
@@ -144,9 +160,11 @@ def test_a_diverged_baseline_decides_nothing_but_a_diverged_model_is_refused(cop
 def test_a_trainer_that_leaks_is_caught_and_blocked(model_folder, monkeypatch):
     real = stages.fit
     plain = Ordinary(batch_size=50, steps=500, seed=0)
-    monkeypatch.setattr(
-        stages, "fit", lambda gradients, plan, rate, *rest: real(gradients, plain, 0.01, *rest)
-    )
+
+    def fit(gradients, plan, rate, label, saved):
+        return real(gradients, *((plain, 0.01) if "epsilon" in label else (plan, rate)), label, saved)
+
+    monkeypatch.setattr(stages, "fit", fit)
     generator = np.random.default_rng(0)
     secrets = ["".join(generator.choice(list("QXZJKVWY0123456789"), 8)) for _ in range(500)]
     options = QUICK | {"model": model_folder, "no_baseline": True, "public_count": True}
@@ -154,6 +172,36 @@ def test_a_trainer_that_leaks_is_caught_and_blocked(model_folder, monkeypatch):
     assert (result.verdict, result.release) == ("fail", None)
     assert result.trials[0].gates.contradicts_proof
     assert "better than the proof allows" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("options", "cut"),
+    [({"tune": "lora"}, 1), ({"tune": "lora"}, 10), ({}, 10), ({"user": "patient", "method": "els"}, 10)],
+)
+def test_a_trainer_with_a_tenth_of_the_noise_is_caught_by_canaries(options, cut, model_folder, monkeypatch):
+    real = SecretStream.normals
+    monkeypatch.setattr(SecretStream, "normals", lambda *args: real(*args) / cut)
+    readings = iter([0, 0.4])  # both gates pass
+    monkeypatch.setattr(queries, "_noised", lambda *_: next(readings))
+    options = (
+        QUICK | options | {"ladder": [4], "max_advantage": 0.9, "public_count": True, "no_baseline": True}
+    )
+    result = leakgauge.run(
+        tiny.people([2] * 200), model=model_folder, record_level="user" not in options, **options
+    )
+    assert (result.verdict, bool(result.release)) == (("pass", True) if cut == 1 else ("fail", False))
+    assert result.checks.canaries.refuted == (cut > 1)
+    assert ("better than the proof allows" in str(result)) == (cut > 1)
+
+
+def test_the_controls_ran_and_no_canary_reached_the_release(finished):
+    _, result = finished
+    assert result.checks.positive_control.detected
+    assert result.checks.canaries.epsilon.at_least < result.checks.canaries.claim.epsilon == 8
+    assert {"combined", "transferred", "wbc"} < set(result.trials[1].attacks)
+    assert result.checks.extraction["recitation"].members.tried == result.audited_members
+    assert transformers.AutoConfig.from_pretrained(result.release / "model").vocab_size == tiny.VOCABULARY
+    assert len(transformers.AutoTokenizer.from_pretrained(result.release / "model")) == tiny.VOCABULARY
 
 
 def test_train_gives_an_adapter_for_plain_peft_and_a_seed_does_not_fix_its_noise(model_folder):
@@ -189,7 +237,7 @@ def test_plan_writes_nothing_and_says_what_was_cut(model_folder):
 
 
 def test_the_demo_sets_its_figures_beside_the_papers(model_folder):
-    result = leakgauge.demo(model=model_folder, records=60, steps=2)
+    result = leakgauge.demo(model=model_folder, records=60, steps=2, probes=2)
     assert [trial.epsilon for trial in result.trials] == [None, 8, 2, 0.5]
     assert [row.name for row in result.paper] == ["epsilon 8", "epsilon 2", "epsilon 0.5", "base model"]
     ratio = result.trials[0].general_perplexity.value / result.trials[1].general_perplexity.value

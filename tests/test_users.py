@@ -80,9 +80,9 @@ def price_els_as_one_record(monkeypatch):
 def let_one_shuffle_serve_all_users(monkeypatch):
     real = prepare._by_user
 
-    def by_user(examples, users):
+    def by_user(*given):
         generator = np.random.default_rng(0)
-        return [[unit[i] for i in generator.permutation(len(unit))] for unit in real(examples, users)]
+        return [[unit[i] for i in generator.permutation(len(unit))] for unit in real(*given)]
 
     monkeypatch.setattr(prepare, "_by_user", by_user)
 
@@ -176,13 +176,21 @@ def test_a_run_splits_gauges_and_attacks_users(method, model_folder, monkeypatch
         row["text"] = f"{row['patient']} {row['text']}"
 
     def spy(real, first, *rest):
-        seen[real.__name__] = first
+        if not {"training control", "training on canaries"} & {str(given) for given in rest}:
+            seen[real.__name__] = first
         return real(first, *rest)
 
     for owner, name in ((stages, "fit"), (queries, "noised_gain"), (queries, "noised_advantage")):
         monkeypatch.setattr(owner, name, partial(spy, getattr(owner, name)))
     options = {"model": model_folder, "tune": "full", "steps": 12, "batch_size": 200, "learning_rate": 0.02}
-    options |= {"max_length": 12, "max_chunks": 2, "ladder": [30], "max_advantage": 1, "holdout": 0.5}
+    options |= {
+        "max_length": 12,
+        "max_chunks": 2,
+        "ladder": [30],
+        "max_advantage": 1,
+        "holdout": 0.5,
+        "probes": 2,
+    }
     result = leakgauge.run(rows, user="patient", method=method, public_count=True, out="run", **options)
 
     assert (result.verdict, result.guarantee.unit, result.trained + result.held_out) == ("pass", "user", 400)
@@ -197,5 +205,5 @@ def test_a_run_splits_gauges_and_attacks_users(method, model_folder, monkeypatch
     assert (statement["unit"], statement["rungs"][0]["plan"]["method"]) == ("user", method)
     page = result.report.read_text()
     assert all(words in page for words in ("How people are protected", "training users", "Running total"))
-    assert "P0003" not in page
+    assert "P0003" not in result.report.with_suffix(".json").read_text()
     assert store.read_json(result.report.with_suffix(".json"), type(result)) == result

@@ -8,10 +8,21 @@ from leakgauge.errors import LeakgaugeError, UsageError
 
 if TYPE_CHECKING:
     from leakgauge.pipeline.account import account
-    from leakgauge.pipeline.commands import demo, plan, run, train
+    from leakgauge.pipeline.commands import audit, demo, plan, plant, run, train
     from leakgauge.pipeline.report import report
 
-__all__ = ["LeakgaugeError", "UsageError", "account", "demo", "plan", "report", "run", "train"]
+__all__ = [
+    "LeakgaugeError",
+    "UsageError",
+    "account",
+    "audit",
+    "demo",
+    "plan",
+    "plant",
+    "report",
+    "run",
+    "train",
+]
 
 # PyTorch reads this at its first allocation. Huge pages spare large tensors most of their page faults.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -1,6 +1,8 @@
 """The command line: arguments in, one result out, and an exit code."""
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import logging
@@ -21,8 +23,20 @@ _COMMANDS = {
     "run": "train, attack, gauge and adjust; then report and release",
     "plan": "show what run would do, and spend nothing",
     "train": "train one model, with no audit",
+    "audit": "attack any model, with its members and non-members or with canaries",
+    "plant": "add canaries to a copy of the data, for training elsewhere",
     "account": "find epsilon from the noise, or the noise from epsilon",
-    "report": "rebuild the report of a finished run",
+    "report": "rebuild the report of a finished run or audit",
+}
+_HELP = {
+    ("audit", "out"): "folder for the report (default: leakgauge-audit)",
+    ("audit", "epsilon"): "with --canaries: the claim to test (default: a leakgauge release's own)",
+    ("audit", "steps"): "of the claimed mechanism, and of the reference models",
+    ("audit", "user"): "column that says whose a record is; people are then attacked",
+    ("plant", "out"): "folder for the copy (default: leakgauge-canaries)",
+    ("plant", "tune"): "how the model will be trained (default: lora)",
+    ("plant", "user"): "column that says whose a record is; each canary is then a user",
+    ("plant", "seed"): "for the canaries' text and places; never for their coins",
 }
 _VERDICT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 
@@ -70,7 +84,13 @@ def _add_accounting(command: argparse.ArgumentParser) -> None:
 
 
 def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
-    if name != "demo":
+    if name == "audit":
+        command.add_argument(
+            "model", metavar="MODEL", help="Hugging Face name, folder, adapter or run folder"
+        )
+        command.add_argument("--members", metavar="FILE", help="records that the model was trained on")
+        command.add_argument("--non-members", metavar="FILE", help="records like them that it never saw")
+    elif name != "demo":
         command.add_argument("data", metavar="DATA", help="CSV, TSV, JSONL, JSON, Parquet or text file")
     command.add_argument("--config", metavar="FILE", help="YAML file of options; flags override it")
     for option in OPTIONS[name]:
@@ -80,16 +100,20 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
         if field.annotation is bool:
             command.add_argument(flag(option), action="store_true", help=text)
             continue
-        if default is not None:
+        if default not in (None, ()):
             text = f"{text.partition(' (default')[0]} (default: {default})"
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else None
-        command.add_argument(flag(option), choices=choices, help=text)
+        command.add_argument(flag(option), choices=choices, help=_HELP.get((name, option), text))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow locale must not lose a finished run's result
         sys.stdout.reconfigure(errors="backslashreplace")
+    # The libraries' imports make a million lasting objects. Searching them for cycles, as they come and again
+    # at the end, takes a fifth of a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.propagate = False  # dp-accounting's logger adds a handler to the root
@@ -115,7 +139,7 @@ def _dispatch(argv: Sequence[str]) -> int:
     log.setLevel(logging.WARNING if options.pop("quiet", False) else logging.INFO)
     result = getattr(leakgauge, command)(**options)
     print(to_json(result, indent=2, ensure_ascii=True).decode() if as_json else result)
-    return _VERDICT_CODES[result.verdict] if command in ("run", "demo") else 0
+    return _VERDICT_CODES[result.verdict] if command in ("run", "demo", "audit") else 0
 
 
 def _fail(message: str, code: int, argv: Sequence[str]) -> int:

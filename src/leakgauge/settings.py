@@ -81,16 +81,42 @@ class Settings(BaseModel):
     )
     general_text: Path | None = _option(None, "file of general text on which to measure perplexity")
 
+    identifiers: tuple[str, ...] = _option((), "columns whose values appear in the text, such as name,mrn")
+    probes: int = _option(
+        32,
+        "units a side whose identifiers are attacked; four times as many texts are sampled",
+        ge=0,
+        le=10_000,
+    )
+    canary_count: int = _option(1000, "canaries, each included on its own coin", ge=100, le=100_000)
+    canary_kind: Literal["auto", "template", "rare", "new"] = _option(
+        "auto", "auto takes new tokens for --tune full, and rare ones for lora"
+    )
+    repeats: int = _option(1, "copies of each included canary", ge=1, le=256)
+
+    base: str | None = _option(
+        None, "the model that was tuned (default: the one an adapter names)", min_length=1
+    )
+    canaries: Path | None = _option(None, "folder that `plant` wrote, in place of members and non-members")
+    quick: bool = _option(False, "skip ReCaLL and the attacks that generate text")
+    reference_models: int = _option(
+        0, "even number of models to tune from the base, for LiRA and RMIA", ge=0, le=256, multiple_of=2
+    )
+    sampling_rate: _Positive | None = _option(
+        None, "with --canaries: the claimed rate of Poisson sampling", le=1
+    )
+    noise_multiplier: _Positive | None = _option(None, "with --canaries: the claimed noise")
+
     records: int = _option(1000, "number of records to generate", ge=10, le=1_000_000)
 
-    @field_validator("model", mode="before")
+    @field_validator("model", "base", mode="before")
     @classmethod
     def _folder_as_name(cls, value: Any) -> Any:
         return str(value) if isinstance(value, Path) else value
 
-    @field_validator("ladder", mode="before")
+    @field_validator("ladder", "identifiers", mode="before")
     @classmethod
-    def _split_ladder(cls, value: Any) -> Any:
+    def _split_list(cls, value: Any) -> Any:
         return str(value).split(",") if isinstance(value, str | int | float) else value
 
     @field_validator("encoding")
@@ -114,10 +140,14 @@ class Settings(BaseModel):
             raise ValueError("--user and --record-level contradict each other")
         if not self.user and (self.method != "auto" or self.records_per_user):
             raise ValueError("--method and --records-per-user need --user COLUMN")
+        if (self.sampling_rate or self.noise_multiplier) and not (
+            self.sampling_rate and self.noise_multiplier and self.steps
+        ):
+            raise ValueError("a claimed mechanism needs --sampling-rate, --noise-multiplier and --steps")
         return self
 
     @property
-    def unit(self) -> str:
+    def unit(self) -> Literal["record", "user"]:
         return "user" if self.user else "record"
 
     @property
@@ -134,16 +164,24 @@ class Settings(BaseModel):
 
 
 def _all_but(*names: str) -> tuple[str, ...]:
-    return tuple(name for name in Settings.model_fields if name not in names)
+    return tuple(name for name in Settings.model_fields if name not in (*names, *_AUDIT, *_PLANT))
 
 
+_READ = ("text", "prompt", "completion", "encoding", "user")
+_FILE = (*_READ, "record_level", "method", "records_per_user", "identifiers")
 _LOOP = ("ladder", "sweep", "no_baseline", "max_advantage", "min_gain", "holdout", "general_text")
-_FILE = ("text", "prompt", "completion", "encoding", "user", "record_level", "method", "records_per_user")
+_CHECKS = ("identifiers", "probes", "canary_count")
+_PLANT = ("canary_kind", "repeats")
+_AUDIT = ("base", "canaries", "quick", "reference_models", "sampling_rate", "noise_multiplier")
+_REFERENCES = ("tune", "lora_r", "steps", "batch_size", "learning_rate", "precision")
+_SCORING = ("max_length", "max_chunks", "max_advantage", "identifiers", "probes", "device", "seed")
 OPTIONS = {
     "run": _all_but("no_privacy", "records"),
     "plan": _all_but("no_privacy", "records"),
-    "train": _all_but("records", *_LOOP),
+    "train": _all_but("records", *_LOOP, *_CHECKS),
     "demo": _all_but("no_privacy", "sweep", *_FILE),
+    "audit": ("out", *_AUDIT, "epsilon", "delta", *_READ, *_SCORING, *_REFERENCES),
+    "plant": ("out", "model", "tune", "canary_count", *_PLANT, *_READ, "max_length", "seed"),
 }
 DEMO_DEFAULTS: dict[str, Any] = {
     "model": "distilbert/distilgpt2",

@@ -75,7 +75,9 @@ class RunFolder:
 
     def stage(self, name: str, inputs: Any, build: Callable[[Path], object]) -> Path:
         """The folder that `build` fills for these inputs; built only if it is not there yet."""
-        folder = self.private / "stages" / f"{name}-{digest(FORMAT_VERSION, inputs)[:20]}"
+        return self.once(self.private / "stages" / f"{name}-{digest(FORMAT_VERSION, inputs)[:20]}", build)
+
+    def once(self, folder: Path, build: Callable[[Path], object]) -> Path:
         if not folder.exists():
             folder.parent.mkdir(exist_ok=True)
             self._build(folder.name, build).rename(folder)

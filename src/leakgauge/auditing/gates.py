@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from scipy import stats
 
-from leakgauge.auditing.attacks import ATTACKS
 from leakgauge.auditing.statistics import ALPHA, Estimate, advantage_margins, around, sampling_deviation
 from leakgauge.privacy.plan import GaugePlan
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 # Stricter than ALPHA: a model that learned nothing sits right at this gate's edge.
 _UTILITY_ALPHA = 0.01
+MOST_ATTACKS = 11  # that the privacy gauge searches
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Gates:
 
 def _advantage_margins(plan: GaugePlan) -> tuple[float, float]:
     return advantage_margins(
-        plan.member_floor, plan.held_out_floor, len(ATTACKS), ALPHA / plan.rungs, plan.advantage_noise
+        plan.member_floor, plan.held_out_floor, MOST_ATTACKS, ALPHA / plan.rungs, plan.advantage_noise
     )
 
 
@@ -57,14 +57,20 @@ def gain_margin(plan: GaugePlan) -> float:
 
 
 def judge(
-    readings: Readings, plan: GaugePlan, proved_advantage: float, max_advantage: float, min_gain: float
+    readings: Readings,
+    plan: GaugePlan,
+    proved_advantage: float,
+    max_advantage: float,
+    min_gain: float,
+    sighted: bool = True,
 ) -> Gates:
+    """`sighted` says that the attacks found the positive control's leak. Blind ones can pass nothing."""
     advantage = around(readings.advantage, *_advantage_margins(plan))
     contradicts, proved = advantage.low > proved_advantage, proved_advantage <= max_advantage
     privacy: Verdict = "inconclusive"
     if contradicts or advantage.low > max_advantage:
         privacy = "fail"
-    elif proved or advantage.high <= max_advantage:
+    elif proved or (sighted and advantage.high <= max_advantage):
         privacy = "pass"
 
     margin = gain_margin(plan)
@@ -74,6 +80,11 @@ def judge(
         utility = "inconclusive"  # too few held-out records to show even a large gain
     basis: Literal["proved", "measured"] = "proved" if proved and not contradicts else "measured"
     return Gates(privacy, basis, advantage, utility, gain, contradicts)
+
+
+def refuted(gate: Gates) -> Gates:
+    """Once canaries have shown that the training does not keep its guarantee."""
+    return replace(gate, privacy="fail", privacy_basis="measured", contradicts_proof=True)
 
 
 def choose(gates: Sequence[Gates], plan: GaugePlan) -> int | None:

@@ -11,6 +11,8 @@ from scipy import stats
 from leakgauge.privacy.gauges import Scores, best_advantage, hits
 
 ALPHA = 0.05
+# Cross-fitting counts each pair of units twice, once with either as the teacher.
+FITTED_VARIANCE = 2
 _Z = float(stats.norm.isf(ALPHA / 2))
 
 
@@ -61,7 +63,7 @@ def advantage(attacks: Mapping[str, tuple[Scores, Scores]]) -> Estimate:
     return around(best_advantage(attacks.values(), 1, 1), *margins)
 
 
-def auc(members: Scores, non_members: Scores) -> Estimate:
+def auc(members: Scores, non_members: Scores, fitted: bool = False) -> Estimate:
     """A Wilson interval at DeLong's variance, which keeps a width near 0 and 1."""
     placements = [
         (np.searchsorted(np.sort(others), own, "left") + np.searchsorted(np.sort(others), own, "right"))
@@ -71,6 +73,7 @@ def auc(members: Scores, non_members: Scores) -> Estimate:
     value = float(placements[0].mean())
     variance = sum(float(p.var(ddof=1)) / len(p) for p in placements)
     size = value * (1 - value) / variance if variance else min(len(members), len(non_members))
+    size /= FITTED_VARIANCE if fitted else 1
     centre = (value + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
     half = _Z * math.sqrt(value * (1 - value) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
     return Estimate(value, max(min(centre - half, value), 0.0), min(max(centre + half, value), 1.0))
@@ -94,12 +97,12 @@ def tpr_at(members: Scores, non_members: Scores, fpr: float) -> Estimate:
     return Estimate(value, interval(true_hits(fewest - 1))[0], interval(true_hits(most))[1])
 
 
-def attack_result(members: Scores, non_members: Scores) -> AttackResult:
+def attack_result(members: Scores, non_members: Scores, fitted: bool = False) -> AttackResult:
     true, false = hits(members, non_members)
     steps = np.unique(np.geomspace(1, len(non_members), 60).round())
     points = np.unique(np.searchsorted(false, steps, "right") - 1)
     roc = tuple((float(false[i] / len(non_members)), float(true[i] / len(members))) for i in points)
-    return AttackResult(auc(members, non_members), tpr_at(members, non_members, 0.01), roc)
+    return AttackResult(auc(members, non_members, fitted), tpr_at(members, non_members, 0.01), roc)
 
 
 def perplexity(losses: Scores, counts: NDArray[np.int64]) -> Estimate:

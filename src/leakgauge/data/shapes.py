@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
+from leakgauge.data.identifiers import Identifier
 from leakgauge.data.read import Source, read_table
 from leakgauge.data.records import Chat, Completion, Message, Record, Shape
 from leakgauge.data.table import Table, column_key
-from leakgauge.data.users import person_column, user_id
+from leakgauge.data.users import as_text, person_column, user_id
 from leakgauge.errors import LeakgaugeError
 
 MAX_CHARACTERS = 1_000_000
@@ -32,6 +33,15 @@ class Data:
     notes: tuple[str, ...]
     users: list[str] | None  # whose each record is
     person_column: str | None  # without users, a column that seems to hold them
+    rows: list[Mapping[Any, Any]]  # each record's whole row
+
+    def identifiers(self, columns: Sequence[str]) -> list[list[Identifier]]:
+        """Each record's values in these columns."""
+        keys, spellings = set(map(column_key, columns)), {name for row in self.rows for name in row}
+        if missing := keys - set(map(column_key, spellings)):
+            raise LeakgaugeError(f"--identifiers: no column is named {min(missing)!r}")
+        names = sorted((name for name in spellings if column_key(name) in keys), key=str)
+        return [[Identifier(column_key(name), as_text(row.get(name))) for name in names] for row in self.rows]
 
     @property
     def digest(self) -> str:
@@ -64,7 +74,7 @@ def _shape(table: Table, columns: tuple[str, ...], user: str | None) -> Data:
         if present.count(key) != 1:
             problem = "more than one column is" if key in present else "no column is"
             raise LeakgaugeError(f"{problem} named {key!r}; the columns are {_listed(table)}")
-    records, users = [], []
+    records, users, rows = [], [], []
     for place, row in table.rows:
         try:
             record = _record([_cell(row, key) for key in keys], keys)
@@ -74,6 +84,7 @@ def _shape(table: Table, columns: tuple[str, ...], user: str | None) -> Data:
             raise LeakgaugeError(f"{place}: {error}") from error
         if record is not None:
             records.append(record)
+            rows.append(row)
     if not records:
         raise LeakgaugeError(f"there are no records: every {keys[-1]!r} is blank or has no assistant turn")
     if len({type(record) for record in records}) > 1:
@@ -86,7 +97,7 @@ def _shape(table: Table, columns: tuple[str, ...], user: str | None) -> Data:
             f"{alike} user id(s) differ from another only in letter case, and count as separate people."
         )
     suspect = None if users else person_column(table, keys)
-    return Data(records, shapes[type(records[0])], keys, (*table.notes, *notes), users or None, suspect)
+    return Data(records, shapes[type(records[0])], keys, (*table.notes, *notes), users or None, suspect, rows)
 
 
 def _listed(table: Table) -> str:

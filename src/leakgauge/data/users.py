@@ -31,12 +31,12 @@ def user_id(cell: Any, key: str) -> str:
     """Ids are text: `007`, `7` and `NA` are three users."""
     if isinstance(cell, bool | Collection) and not isinstance(cell, str | bytes):
         raise LeakgaugeError(f"the user id in {key!r} should be text or a number, not {type(cell).__name__}")
-    if not (text := _as_text(cell)):
+    if not (text := as_text(cell)):
         raise LeakgaugeError(f"the user id in {key!r} is blank; say whose row it is, or remove it")
     return text
 
 
-def _as_text(cell: Any) -> str:
+def as_text(cell: Any) -> str:
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     # A table may hold whole numbers as floats.
@@ -66,4 +66,4 @@ def person_column(table: Table, used: Collection[str]) -> str | None:
 
 
 def _values(table: Table, names: Collection[Any]) -> Iterator[str]:
-    return (text for _, row in table.rows for name in names if (text := _as_text(row.get(name))))
+    return (text for _, row in table.rows for name in names if (text := as_text(row.get(name))))

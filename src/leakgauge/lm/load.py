@@ -1,5 +1,7 @@
 """Models and tokenizers by name or folder, and the device to run them on."""
 
+import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ import torch
 import transformers
 from transformers.activations import NewGELUActivation
 from transformers.utils.hub import cached_file
+from transformers.utils.peft_utils import find_adapter_config_file
 
 from leakgauge import store
 from leakgauge.errors import LeakgaugeError, first_line
@@ -28,9 +31,9 @@ class Base:
     config: Any
     tokenizer: Tokenizer
 
-    @property
-    def context(self) -> int | None:
-        return getattr(self.config.get_text_config(), "max_position_embeddings", None)
+    def fitted(self, length: int) -> int:
+        """At most the model's context."""
+        return min(length, getattr(self.config.get_text_config(), "max_position_embeddings", None) or length)
 
 
 @contextmanager
@@ -46,8 +49,7 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def open_base(name: str) -> Base:
-    local = Path(name).is_dir()
-    if local and (Path(name) / "adapter_config.json").exists():
+    if (Path(name) / "adapter_config.json").exists():
         raise LeakgaugeError(f"{name!r} is an adapter; merge it into its base model and give that folder")
     with _loading(name):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -56,11 +58,14 @@ def open_base(name: str) -> Base:
         raise LeakgaugeError(f"{name!r} is not a causal language model")
     if tokenizer.eos_token_id is None or not tokenizer("a", add_special_tokens=False).input_ids:
         raise LeakgaugeError(f"{name!r} needs a tokenizer with a vocabulary and an end-of-text token")
-    if local:
-        return Base(str(Path(name).resolve()), store.digest_folder(Path(name)), config, tokenizer)
+    return Base(*_pinned(name, "config.json"), config, tokenizer)
+
+
+def _pinned(name: str, file: str) -> tuple[str, str]:
+    if Path(name).is_dir():
+        return str(Path(name).resolve()), store.digest_folder(Path(name))
     # The hub's cache keeps each file in a folder named after its commit.
-    commit = Path(str(cached_file(name, "config.json"))).parent.name
-    return Base(name, commit, config, tokenizer)
+    return name, Path(str(cached_file(name, file))).parent.name
 
 
 def load_model(name: str, device: torch.device, revision: str | None = None) -> Model:
@@ -81,6 +86,18 @@ def load_model(name: str, device: torch.device, revision: str | None = None) -> 
     return model
 
 
+def add_tokens(model: Model, first: int, count: int) -> None:
+    """New tokens from id `first` on. All start as the mean token, so only training tells them apart."""
+    size = max(first + count, model.config.get_text_config().vocab_size)
+    model.resize_token_embeddings(size, mean_resizing=False)
+    for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+        for weight in layer.parameters():
+            rows = weight.data[:first]
+            # A norm layer magnifies the gradient of a very short input, which would then fill the clip norm.
+            stretch = rows.norm(dim=1).mean() / 2 / rows.mean(0).norm() if weight.dim() == 2 else 1
+            weight.data[first:] = rows.mean(0) * max(float(stretch), 1)
+
+
 def _check_causal(model: Model, name: str) -> None:
     """Encoders such as BERT load as causal models, yet they see the token that they predict."""
     ids = torch.tensor([[1, 2, 3], [1, 2, 4]], device=model.device)
@@ -90,14 +107,41 @@ def _check_causal(model: Model, name: str) -> None:
         raise LeakgaugeError(f"{name!r} is not a causal language model, or its weights are not finite")
 
 
-def load_tuned(base: Base, folder: Path, device: torch.device) -> Model:
-    """A model that we trained, read back as its users would read it."""
-    if not (folder / "adapter_config.json").exists():
-        return load_model(str(folder), device)
+def load_tuned(base: Base, tuned: str | Path, device: torch.device) -> Model:
+    """An adapter on this base, or a whole model, read back as its users would read it."""
+    if adapter_base(str(tuned)) is None:
+        return load_model(str(tuned), device)
     from peft import PeftModel
 
-    adapted: Model = PeftModel.from_pretrained(load_model(base.name, device, base.revision), str(folder))
-    return adapted.merge_and_unload().eval()
+    model = load_model(base.name, device, base.revision)
+    with _loading(str(tuned)), warnings.catch_warnings():
+        # PEFT would go on without them, and an audit of the bare base model would pass.
+        warnings.filterwarnings("error", message=".*Found (missing|unexpected) adapter keys")
+        adapted: Model = PeftModel.from_pretrained(model, str(tuned))
+        return adapted.merge_and_unload().eval()
+
+
+def adapter_base(name: str) -> str | None:
+    """The base model that an adapter names, which may be blank; None for a whole model."""
+    with _loading(name):
+        config = find_adapter_config_file(name)
+        return (
+            None
+            if config is None
+            else json.loads(Path(config).read_bytes()).get("base_model_name_or_path") or ""
+        )
+
+
+def open_adapter(name: str, base: Base) -> Base:
+    """With the adapter's own tokenizer, if it has one."""
+    with _loading(name):
+        own = cached_file(name, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False)
+        tokenizer = (
+            transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            if own
+            else base.tokenizer
+        )
+    return Base(*_pinned(name, "adapter_config.json"), base.config, tokenizer)
 
 
 def choose_device(choice: str) -> torch.device:

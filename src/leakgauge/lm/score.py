@@ -1,53 +1,86 @@
-"""One pass of a model over records, keeping the per-token statistics that every attack needs."""
+"""Passes of a model over records, keeping the per-token statistics that every attack needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
 from leakgauge import progress
 from leakgauge.lm.batching import micro_batches, token_budget
 from leakgauge.lm.encode import Example
 from leakgauge.lm.load import Model
-from leakgauge.lm.stats import TokenStats
+from leakgauge.lm.stats import Passes, TokenStats
+
+
+def score(model: Model, examples: Sequence[Example], description: str = "scoring") -> TokenStats:
+    return score_pair(model, None, examples, description).target
 
 
 @torch.inference_mode()
-def score(model: Model, examples: Sequence[Example], description: str = "scoring") -> TokenStats:
-    """Always in float32. In bf16 a record's score would shift with its batch, which the gauges forbid."""
+def score_pair(target: Model, base: Model | None, examples: Sequence[Example], description: str) -> Passes:
+    """Both models read each batch, since their divergence needs both whole distributions.
+
+    Always in float32. In bf16 a record's score would shift with its batch, which the gauges forbid.
+    """
+    counts = np.array([example.scored.sum() for example in examples], np.int64)
+    table = np.empty((4 if base is None else 9, counts.sum()), np.float32)
+    cells = 400_000 if target.device.type == "cpu" else 50_000_000  # on a CPU, what stays in cache
+    rows = max(cells // target.config.get_text_config().vocab_size, 1)
+    for columns, batch in batches(examples, target.device, description):
+        tokens = torch.from_numpy(np.concatenate([e.targets for e in batch])).long().to(target.device)
+        parts = [logits(model, batch).split(rows) for model in (target, base) if model is not None]
+        blocks = [_statistics(*block) for block in zip(tokens.split(rows), *parts, strict=True)]
+        table[:, columns] = torch.cat(blocks, 1).cpu().numpy()
+        del parts  # or the logits would stay in memory while the next are computed
+
+    def stats(first: int) -> TokenStats:
+        return TokenStats(counts, table[first], table[first + 1] > 0, table[first + 2], table[first + 3])
+
+    return Passes.alone(stats(0)) if base is None else Passes(stats(0), stats(4), table[8])
+
+
+def batches(
+    examples: Sequence[Example], device: torch.device, description: str
+) -> Iterator[tuple[NDArray[np.int64], list[Example]]]:
+    """Chunks of like length, with the places of their scored tokens among those of all the examples."""
     chunks = [chunk for example in examples for chunk in example.chunks]
     lengths = [len(chunk.inputs) for chunk in chunks]
     edges = np.cumsum([0, *(chunk.scored.sum() for chunk in chunks)])
-    table = np.empty((4, edges[-1]), np.float32)
     with progress.bar(description, sum(lengths), "tok") as bar:
-        for batch in micro_batches(lengths, token_budget(model.device)):
-            columns = np.concatenate([np.arange(edges[i], edges[i + 1]) for i in batch])
-            table[:, columns] = _score_batch(model, [chunks[i] for i in batch]).cpu().numpy()
+        for batch in micro_batches(lengths, token_budget(device)):
+            yield (
+                np.concatenate([np.arange(edges[i], edges[i + 1]) for i in batch]),
+                [chunks[i] for i in batch],
+            )
             bar.update(sum(lengths[i] for i in batch))
-    counts = np.array([example.scored.sum() for example in examples], np.int64)
-    return TokenStats(counts, table[0], table[1] > 0, table[2], table[3])
 
 
-def _score_batch(model: Model, batch: Sequence[Example]) -> torch.Tensor:
+def logits(model: Model, batch: Sequence[Example]) -> torch.Tensor:
+    """One row for each scored token."""
     # Padding is on the right, where a causal model never looks, so no attention mask is needed.
     ids = pad_sequence([torch.from_numpy(e.inputs).long() for e in batch], batch_first=True).to(model.device)
     scored = pad_sequence([torch.from_numpy(e.scored[1:]) for e in batch], batch_first=True).to(model.device)
-    targets = torch.from_numpy(np.concatenate([e.targets for e in batch])).long().to(model.device)
     # The head runs at scored positions only; whatever the model does to its logits afterwards still applies.
     with model.get_output_embeddings().register_forward_pre_hook(lambda _, args: args[0][scored][None]):
-        logits = model(input_ids=ids, use_cache=False).logits[0]
-    rows = 8 if logits.is_cpu else 1024
-    return torch.cat(
-        [_statistics(*part) for part in zip(logits.split(rows), targets.split(rows), strict=True)], 1
-    )
+        found: torch.Tensor = model(input_ids=ids, use_cache=False).logits[0]
+    return found
 
 
-def _statistics(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    log_p = logits.log_softmax(-1)
-    own = log_p.gather(1, targets[:, None])[:, 0]
-    top1 = own >= log_p.amax(-1)
-    p = log_p.clamp_(min=-80).exp()  # the clamp avoids 0 * inf and slow subnormal numbers
-    mean = torch.linalg.vecdot(p, log_p)
-    variance = torch.linalg.vecdot(p, log_p.sub_(mean[:, None]).square_())
-    return torch.stack([own, top1.float(), mean, variance.sqrt()])
+def _statistics(tokens: torch.Tensor, *models_logits: torch.Tensor) -> torch.Tensor:
+    """Four rows for each model and, for two, the divergence of the first from the second."""
+    rows, earlier = [], None
+    for block in models_logits:
+        log_p = block.log_softmax(-1)
+        own = log_p.gather(1, tokens[:, None])[:, 0]
+        top1 = own >= log_p.amax(-1)
+        p = log_p.clamp_(min=-80).exp()  # the clamp avoids 0 * inf and slow subnormal numbers
+        mean = torch.linalg.vecdot(p, log_p)
+        variance = torch.linalg.vecdot(p, (log_p - mean[:, None]).square_())
+        rows += [own, top1.float(), mean, variance.sqrt()]
+        if earlier is not None:
+            shared = slice(min(earlier.shape[1], log_p.shape[1]))  # tuning may have added tokens
+            rows.append(torch.linalg.vecdot(p[:, shared], log_p[:, shared].sub_(earlier[:, shared])))
+        earlier = log_p
+    return torch.stack(rows)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,7 @@ class TokenStats:
     def record(self) -> NDArray[np.int64]:
         return np.repeat(np.arange(len(self.counts)), self.counts)
 
-    @property
+    @cached_property
     def position(self) -> NDArray[np.int64]:
         starts: NDArray[np.int64] = self.counts.cumsum() - self.counts
         return np.arange(len(self.record)) - starts[self.record]
@@ -36,9 +37,34 @@ class TokenStats:
         """A per-token quantity, added up within each record."""
         return np.bincount(self.record, values, len(self.counts)).astype(np.float64)
 
+
+@dataclass(frozen=True)
+class Passes:
+    """A tuned model and its base model on the same tokens."""
+
+    target: TokenStats
+    base: TokenStats
+    divergence: NDArray[np.float32]  # KL(base ‖ target) at each token
+
+    @classmethod
+    def alone(cls, stats: TokenStats) -> Self:
+        """A model that is its own base."""
+        return cls(stats, stats, np.zeros_like(stats.log_prob))
+
+    @property
+    def shift(self) -> NDArray[np.float32]:
+        """How much tuning raised each token's log-probability."""
+        return self.target.log_prob - self.base.log_prob
+
     def save(self, path: Path) -> None:
-        save_file({name: getattr(self, name) for name in self.__dataclass_fields__}, path)
+        sides = {f"{side}.{name}": getattr(getattr(self, side), name) for side in _SIDES for name in _FIELDS}
+        save_file(sides | {"divergence": self.divergence}, path)
 
 
-def load_stats(path: Path) -> TokenStats:
-    return TokenStats(**load_file(path))
+_SIDES, _FIELDS = ("target", "base"), tuple(TokenStats.__dataclass_fields__)
+
+
+def load_passes(path: Path) -> Passes:
+    stored: dict[str, Any] = load_file(path)
+    target, base = (TokenStats(*(stored[f"{side}.{name}"] for name in _FIELDS)) for side in _SIDES)
+    return Passes(target, base, stored["divergence"])

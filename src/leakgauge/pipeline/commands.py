@@ -1,5 +1,6 @@
-"""`run`, `plan`, `train` and `demo`. PyTorch is imported only once the options and the data are accepted."""
+"""The commands that take data. PyTorch is imported only once the options and the data are accepted."""
 
+import os
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from leakgauge import store
 from leakgauge.data.general import general_text
 from leakgauge.data.read import Source
-from leakgauge.data.shapes import load_records
+from leakgauge.data.shapes import Data, load_records
 from leakgauge.data.table import column_key
 from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.ledger import Ledger
@@ -16,7 +17,7 @@ from leakgauge.pipeline import design
 from leakgauge.pipeline.report import write_reports
 from leakgauge.privacy.census import LEAST_UNITS, exact_census
 from leakgauge.reporting.paper import compare_with_paper
-from leakgauge.reporting.results import PlanResult, RunResult, TrainResult
+from leakgauge.reporting.results import AuditResult, PlanResult, PlantResult, RunResult, TrainResult
 from leakgauge.settings import Settings, resolve
 
 if TYPE_CHECKING:
@@ -67,6 +68,44 @@ def train(data: Source, **options: Any) -> TrainResult:
     return TrainResult(model, guarantee, trained.log.tokens_per_second, job.summary, trained.log, spent)
 
 
+def audit(
+    model: str | os.PathLike[str],
+    members: Source | None = None,
+    non_members: Source | None = None,
+    **options: Any,
+) -> AuditResult:
+    """Attack a model that was trained anywhere. Give its members and non-members, or `canaries`."""
+    settings, name = resolve("audit", options), os.fspath(model)
+    out = settings.out or Path("leakgauge-audit")
+    if settings.canaries and members is None and non_members is None:
+        from leakgauge.pipeline.audit import audit_canaries
+
+        return audit_canaries(name, settings.canaries, settings, out)
+    if settings.canaries or members is None or non_members is None:
+        raise UsageError("give both --members and --non-members, or else --canaries")
+    if any(options.get(claim) is not None for claim in ("epsilon", "noise_multiplier")):
+        raise UsageError(
+            "only --canaries can test a claim, since the bound needs a fair coin for each record"
+        )
+    inside, outside = _load(members, settings), _load(non_members, settings)
+    from leakgauge.pipeline.audit import audit_members
+
+    return audit_members(name, inside, outside, settings, out)
+
+
+def plant(data: Source, **options: Any) -> PlantResult:
+    """Write a copy of the data with canaries in it, to train on anywhere and then `audit`."""
+    settings = resolve("plant", options)
+    records = _load(data, settings)
+    from leakgauge.pipeline.plant import plant_canaries
+
+    return plant_canaries(records, settings, settings.out or Path("leakgauge-canaries"))
+
+
+def _load(data: Source, settings: Settings) -> Data:
+    return load_records(data, settings.columns, settings.encoding, settings.user)
+
+
 def _run(data: Source, settings: Settings, with_paper: bool = False) -> RunResult:
     passages = load_records(settings.general_text or general_text()).records
     job = _prepare(data, settings, spends=True)
@@ -84,15 +123,15 @@ def _run(data: Source, settings: Settings, with_paper: bool = False) -> RunResul
         raise LeakgaugeError("--general-text needs at least two records, one a line")
     with store.open_run(_out_folder(data, settings)) as folder:
         job.announce()
-        result = run_loop(folder, job, general)
+        result, exposed = run_loop(folder, job, general)
         if with_paper:
             result = replace(result, paper=compare_with_paper(result))
-        write_reports(folder, result)
+        write_reports(result, exposed)
     return result
 
 
 def _prepare(data: Source, settings: Settings, spends: bool) -> "Job":
-    records = load_records(data, settings.columns, settings.encoding, settings.user)
+    records = _load(data, settings)
     if records.person_column and not (settings.record_level or settings.no_privacy):
         name = records.person_column[:40]
         raise UsageError(

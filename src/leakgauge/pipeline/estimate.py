@@ -10,6 +10,8 @@ from leakgauge.pipeline.prepare import Job
 from leakgauge.reporting.results import Design, MethodCost, PlanResult
 from leakgauge.training.methods import Candidate
 
+_CHECK_TOKENS = 12_000  # about what the positive control and the canaries cost, in tokens trained
+
 
 def estimate(job: Job, design: Design) -> PlanResult:
     scoring, training = _seconds_a_token(job)
@@ -28,11 +30,11 @@ def estimate(job: Job, design: Design) -> PlanResult:
         )
 
     plan, comparison = design.guarantee.rungs[0].plan, design.comparison
-    audit = (
-        scoring * tokens(design.audit_cap)[0] * (design.holdout + (1 - design.holdout) * design.audit_rate)
-    )
+    audited = design.holdout + (1 - design.holdout) * design.audit_rate
+    audit = 2 * scoring * tokens(design.audit_cap)[0] * audited  # the base model reads along
     trial = audit + plan.steps * design.batch_size * tokens(plan.cap)[1] * training
-    fixed, spent = audit + (trial if design.baseline else 0), job.ledger.spent()
+    checks = _CHECK_TOKENS * training + 2 * 200 * job.settings.probes * scoring
+    fixed, spent = checks + (trial if design.baseline else 0), job.ledger.spent()
     return PlanResult(
         job.summary,
         design.guarantee,

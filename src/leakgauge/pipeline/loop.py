@@ -1,78 +1,73 @@
 """The LLM-CEG loop: train down the ladder, attack and gauge each model, release the one that passes."""
 
-from dataclasses import dataclass
-from importlib.metadata import version
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leakgauge.auditing import gates, statistics
-from leakgauge.auditing.attacks import attack_scores, unit_means
-from leakgauge.auditing.gates import Gates, Readings
+from leakgauge.auditing.attacks import attack_scores
+from leakgauge.auditing.controls import controls
+from leakgauge.auditing.findings import Exposed
+from leakgauge.auditing.gates import Readings
+from leakgauge.auditing.membership import examine
+from leakgauge.auditing.sample import Sample
 from leakgauge.lm.encode import Example
-from leakgauge.lm.stats import TokenStats
-from leakgauge.pipeline import spending, stages
+from leakgauge.lm.stats import Passes
+from leakgauge.pipeline import checks, spending, stages
 from leakgauge.pipeline.design import design_run
 from leakgauge.pipeline.prepare import Job
+from leakgauge.pipeline.report import versions
 from leakgauge.privacy import queries
 from leakgauge.privacy.gauges import Scores
 from leakgauge.privacy.plan import GaugePlan
 from leakgauge.progress import log
 from leakgauge.reporting import wording
-from leakgauge.reporting.results import RunResult, Trial
+from leakgauge.reporting.results import Checks, RunResult, Trial
 from leakgauge.store import RunFolder
-from leakgauge.training.recipe import TrainingLog
 
 
 @dataclass(frozen=True)
 class _Audit:
-    """The scored records, and the base model's pass over them."""
+    sample: Sample
+    control: checks.Control
 
-    member: NDArray[np.bool_]  # of each unit
-    owner: NDArray[np.int64]  # each record's unit
-    texts: list[str]
-    reference: TokenStats
+    def scores(self, passes: Passes) -> dict[str, Scores]:
+        """Only attacks that score a unit without looking at any other."""
+        return attack_scores(passes, self.sample) | {"transferred": self.control.attack(passes, self.sample)}
 
-    def attacks(self, target: TokenStats) -> dict[str, tuple[Scores, Scores]]:
-        scores = attack_scores(target, self.reference, self.texts, self.owner)
-        return {name: (s[self.member], s[~self.member]) for name, s in scores.items()}
+    def readings(self, folder: RunFolder, scored: Path, model: str, plan: GaugePlan) -> Readings:
+        """Drawn once for a model and its records: a second draw would spend more privacy."""
+        sample = self.sample
 
-    def readings(self, scored: Path, plan: GaugePlan) -> Readings:
-        target = stages.read_scores(scored, "records")
-        return Readings(
-            queries.noised_advantage(self.attacks(target).values(), plan),
-            queries.noised_gain(
-                unit_means(self.reference.loss - target.loss, self.owner)[~self.member], plan
-            ),
+        def draw() -> Readings:
+            passes = stages.read_passes(scored, "records")
+            gains = sample.by_unit(passes.base.loss - passes.target.loss)[~sample.member]
+            attacks = map(sample.sides, self.scores(passes).values())
+            return Readings(queries.noised_advantage(attacks, plan), queries.noised_gain(gains, plan))
+
+        inputs = (model, sample.member.tolist(), sample.owner.tolist(), sample.texts, plan)
+        return folder.value("gauges", inputs, Readings, draw)
+
+    def trial(self, name: str, scored: Path, untuned: bool = False) -> tuple[Trial, tuple[Exposed, ...]]:
+        """Exact figures, for the private report alone. `untuned` takes the base model's side."""
+        sample = self.sample
+        passes, general = (stages.read_passes(scored, corpus) for corpus in ("records", "general"))
+        if untuned:
+            passes, general = Passes.alone(passes.base), Passes.alone(general.base)
+        found, exposed = examine(self.scores(passes), passes, sample)
+        tokens = np.bincount(sample.owner, passes.target.counts)
+        losses = np.bincount(sample.owner, passes.target.loss * passes.target.counts) / tokens
+        perplexities = (
+            statistics.perplexity(losses[~sample.member], tokens[~sample.member].astype(np.int64)),
+            statistics.perplexity(general.target.loss, general.target.counts),
         )
-
-    def trial(
-        self,
-        name: str,
-        scored: Path,
-        training: TrainingLog | None = None,
-        epsilon: float | None = None,
-        judged: Gates | None = None,
-    ) -> Trial:
-        """Exact figures, for the private report alone."""
-        target, general = stages.read_scores(scored, "records"), stages.read_scores(scored, "general")
-        attacks = self.attacks(target)
-        tokens = np.bincount(self.owner, target.counts)
-        losses = np.bincount(self.owner, target.loss * target.counts) / tokens
         return Trial(
-            name,
-            epsilon,
-            statistics.advantage(attacks),
-            statistics.perplexity(losses[~self.member], tokens[~self.member].astype(np.int64)),
-            statistics.perplexity(general.loss, general.counts),
-            {attack: statistics.attack_result(*sides) for attack, sides in attacks.items()},
-            judged,
-            training,
-        )
+            name, None, found.advantage, *perplexities, found.attacks, None, None, found.detection
+        ), exposed
 
 
-def run_loop(folder: RunFolder, job: Job, general: list[Example]) -> RunResult:
+def run_loop(folder: RunFolder, job: Job, general: list[Example]) -> tuple[RunResult, tuple[Exposed, ...]]:
     settings = job.settings
     with job.ledger.lock():
         design = design_run(settings, spending.census(folder, job))
@@ -84,49 +79,54 @@ def run_loop(folder: RunFolder, job: Job, general: list[Example]) -> RunResult:
     training = [job.units[i] for i in np.flatnonzero(~split.held_out).tolist()]
     audited = np.flatnonzero(split.held_out | split.audited)
     shown = [job.units[i][: design.audit_cap] for i in audited.tolist()]
-    corpora = {"records": [record for records in shown for record in records], "general": general}
-    owner = np.repeat(np.arange(len(shown)), [len(records) for records in shown])
-
-    scored = stages.scores(folder, job, None, corpora, "base model")
-    texts = job.base.tokenizer.batch_decode([example.targets.tolist() for example in corpora["records"]])
-    audit = _Audit(split.audited[audited], owner, texts, stages.read_scores(scored, "records"))
-    base, trials = audit.trial("base model", scored), []
+    sample = Sample(shown, split.audited[audited], job.base.tokenizer, settings.unit)
+    corpora = {"records": sample.examples, "general": general}
+    audit, baseline = _Audit(sample, checks.positive_control(folder, job)), []
     if design.baseline:
-        scored = stages.baseline(
-            folder, job, [r[: design.audit_cap] for r in training], design.baseline, corpora
-        )
-        trials.append(audit.trial("no privacy", scored, stages.read_log(scored)))
+        capped = [records[: design.audit_cap] for records in training]
+        scored = stages.unreleased(folder, job, "baseline", capped, design.baseline, corpora)
+        baseline = [replace(audit.trial("no privacy", scored)[0], training=stages.read_log(scored))]
 
-    models, judged = [], []
+    limits = settings.max_advantage, settings.min_gain, audit.control.found.detected
+    models, passes, trials, judged = [], [], [], []
     for index, (rung, recipe) in enumerate(zip(guarantee.rungs, design.recipes, strict=True)):
         name = f"epsilon {rung.proved.epsilon:g}"
-        model = stages.train(folder, job, training, recipe, name)
+        models.append(model := stages.train(folder, job, training, recipe, name))
         job.ledger.use(ticket, f"model {index}", model.digest)
-        models.append(model)
-        scored = stages.scores(folder, job, model, corpora, name)
-        readings = _stored_readings(folder, audit, scored, model.digest, gauges)
+        passes.append(scored := stages.scores(folder, job, model.tuned, corpora, name))
+        readings = audit.readings(folder, scored, model.digest, gauges)
         job.ledger.use(ticket, f"gauges {index}", readings)
-        gate = gates.judge(readings, gauges, rung.proved.advantage, settings.max_advantage, settings.min_gain)
-        judged.append(gate)
-        trials.append(audit.trial(name, scored, model.log, rung.proved.epsilon, gate))
+        judged.append(gate := gates.judge(readings, gauges, rung.proved.advantage, *limits))
+        trials.append(audit.trial(name, scored))
         log.info("%s: privacy gate %s, utility gate %s.", name, gate.privacy, gate.utility)
         if gate.contradicts_proof or (gate.passed and not settings.sweep):
             break
+
+    examined = gates.choose(judged, gauges) or 0  # the model to be released, or else the least private
+    canaries = checks.canary_check(folder, job, guarantee.rungs[examined])
+    if canaries.refuted:
+        judged[examined] = gates.refuted(judged[examined])
+    records, named = stages.read_passes(passes[examined], "records"), [job.identifiers[i] for i in audited]
+    extracted = stages.extract(folder, job, models[examined].tuned, sample, records, named, settings.probes)
 
     chosen, release = gates.choose(judged, gauges), None
     if chosen is not None:
         release = stages.release(folder, job, models[chosen], guarantee, chosen)
     elif folder.release.exists():
         folder.withdraw()
-    return RunResult(
+    private = (
+        replace(trial, epsilon=rung.proved.epsilon, gates=gate, training=model.log)
+        for (trial, _), rung, gate, model in zip(trials, guarantee.rungs, judged, models, strict=False)
+    )
+    result = RunResult(
         verdict=gates.verdict(judged, gauges),
-        summary=wording.explain(design, judged, chosen, settings),
+        summary=wording.explain(design, judged, chosen, settings, audit.control.found.detected),
         guarantee=guarantee,
         chosen=chosen,
         report=folder.private / "report.html",
         release=release,
-        base=base,
-        trials=tuple(trials),
+        base=audit.trial("base model", passes[0], untuned=True)[0],
+        trials=(*baseline, *private),
         data=job.summary,
         trained=len(training),
         audited_members=int(split.audited.sum()),
@@ -136,15 +136,9 @@ def run_loop(folder: RunFolder, job: Job, general: list[Example]) -> RunResult:
         comparison=design.comparison,
         ledger=job.ledger.spent(),
         ticket=ticket,
+        checks=Checks(examined, audit.control.found, controls(sample, records.base), canaries, extracted),
         settings=settings.model_dump(mode="json")
         | {"max_length": job.max_length, "revision": job.base.revision},
-        versions={
-            name: version(name) for name in ("leakgauge", "torch", "transformers", "peft", "dp-accounting")
-        },
+        versions=versions(),
     )
-
-
-def _stored_readings(folder: RunFolder, audit: _Audit, scored: Path, model: str, plan: GaugePlan) -> Readings:
-    """Drawn once for a model and its records: a second draw would spend more privacy."""
-    inputs = (model, audit.member.tolist(), audit.owner.tolist(), audit.texts, plan)
-    return folder.value("gauges", inputs, Readings, lambda: audit.readings(scored, plan))
+    return result, trials[examined][1]

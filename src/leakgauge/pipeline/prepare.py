@@ -3,16 +3,17 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 
+from leakgauge.data.identifiers import Identifier
 from leakgauge.data.shapes import Data
 from leakgauge.errors import LeakgaugeError
 from leakgauge.ledger import Ledger
 from leakgauge.lm.encode import Example, encode
-from leakgauge.lm.load import Base, choose_device, has_bf16, open_base
+from leakgauge.lm.load import Base, Model, choose_device, has_bf16, load_model, open_base
 from leakgauge.progress import log
 from leakgauge.reporting import wording
 from leakgauge.reporting.results import DataSummary
@@ -22,19 +23,38 @@ Units = Sequence[Sequence[Example]]  # the records of each privacy unit
 
 
 @dataclass(frozen=True)
-class Job:
+class Setup:
+    """What it takes to train or to score, whatever the records."""
+
     settings: Settings
     base: Base
     device: torch.device
     max_length: int
-    units: Units
-    summary: DataSummary
-    ledger: Ledger
 
     @property
     def bf16(self) -> bool:
         precision = self.settings.precision
         return has_bf16(self.device) if precision == "auto" else precision == "bf16"
+
+    @property
+    def model_inputs(self) -> tuple[str, ...]:
+        """What a trained model depends on, beside its records and its recipe."""
+        return self.base.name, self.base.revision, self.settings.precision
+
+    def load_base(self) -> Model:
+        return load_model(self.base.name, self.device, self.base.revision)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    units: Units
+    identifiers: list[list[Identifier]]  # each unit's, from the columns that --identifiers names
+    summary: DataSummary
+
+
+@dataclass(frozen=True)
+class Job(Setup, Encoded):
+    ledger: Ledger
 
     @property
     def sizes(self) -> list[int]:
@@ -44,50 +64,54 @@ class Job:
     def fingerprint(self) -> str:
         return fingerprint(self.units)
 
-    @property
-    def model_inputs(self) -> tuple[str, ...]:
-        """What a trained model depends on, beside its records and its recipe."""
-        return self.base.name, self.base.revision, self.settings.precision
-
     def announce(self) -> None:
         for line in wording.data_lines(self.summary):
             log.info(line)
 
 
 def prepare(data: Data, settings: Settings, ledger: Ledger) -> Job:
-    device = choose_device(settings.device)
-    base = open_base(settings.model)
-    max_length = min(settings.max_length, base.context or settings.max_length)
-    encoded = encode(data.records, base.tokenizer, max_length, settings.max_chunks)
-    examples = [example for example in encoded if len(example.ids)]
-    if not examples:
+    device, base = choose_device(settings.device), open_base(settings.model)
+    setup = Setup(settings, base, device, base.fitted(settings.max_length))
+    found = encode_units(data, setup)
+    summary = replace(found.summary, notes=(*found.summary.notes, *_unit_notes(found.units, settings)))
+    return Job(**vars(setup), **vars(replace(found, summary=summary)), ledger=ledger)
+
+
+def encode_units(data: Data, setup: Setup) -> Encoded:
+    settings, base = setup.settings, setup.base
+    named = data.identifiers(settings.identifiers)
+    encoded = encode(data.records, base.tokenizer, setup.max_length, settings.max_chunks)
+    usable = [index for index, example in enumerate(encoded) if len(example.ids)]
+    if not usable:
         raise LeakgaugeError("no scored token is left in any record; raise --max-length or --max-chunks")
-    if max(int(example.ids.max()) for example in examples) >= base.config.get_text_config().vocab_size:
-        raise LeakgaugeError(f"the tokenizer of {settings.model!r} has more tokens than its model")
-    units = _by_user(encoded, data.users) if data.users else [[example] for example in examples]
+    if max(int(encoded[index].ids.max()) for index in usable) >= base.config.get_text_config().vocab_size:
+        raise LeakgaugeError(f"the tokenizer of {base.name!r} has more tokens than its model")
+    units = _by_user(encoded, usable, data.users) if data.users else [[index] for index in usable]
     summary = DataSummary(
         len(encoded),
         len(set(data.users)) if data.users else None,
         data.shape,
         data.columns,
-        len(examples),
-        sum(len(example.ids) for example in examples),
+        len(usable),
+        sum(len(example.ids) for example in encoded),
         sum(example.cut > 0 for example in encoded),
         sum(example.cut for example in encoded),
-        (*data.notes, *_length_notes(encoded, max_length, settings), *_unit_notes(units, settings)),
+        (*data.notes, *_length_notes(encoded, setup.max_length, settings)),
     )
-    return Job(settings, base, device, max_length, units, summary, ledger)
+    return Encoded(
+        [[encoded[index] for index in unit] for unit in units],
+        [list(dict.fromkeys(identifier for index in unit for identifier in named[index])) for unit in units],
+        summary,
+    )
 
 
-def _by_user(examples: Sequence[Example], users: Sequence[str]) -> Units:
+def _by_user(examples: Sequence[Example], usable: Sequence[int], users: Sequence[str]) -> list[list[int]]:
     """Records are shuffled by their own digests, so a cap takes a fair sample that no other user moves."""
-    units: dict[str, list[tuple[bytes, Example]]] = defaultdict(list)
-    for example, user in zip(examples, users, strict=True):
-        if len(example.ids):
-            units[user].append(
-                (hashlib.sha256(len(units[user]).to_bytes(8) + example.ids.tobytes()).digest(), example)
-            )
-    return [[example for _, example in sorted(unit, key=lambda pair: pair[0])] for unit in units.values()]
+    units: dict[str, list[tuple[bytes, int]]] = defaultdict(list)
+    for index in usable:
+        unit = units[users[index]]
+        unit.append((hashlib.sha256(len(unit).to_bytes(8) + examples[index].ids.tobytes()).digest(), index))
+    return [[index for _, index in sorted(unit)] for unit in units.values()]
 
 
 def _length_notes(encoded: Sequence[Example], max_length: int, settings: Settings) -> Iterator[str]:

@@ -1,19 +1,23 @@
 """The slow or random parts of a run. Each is stored under its inputs, so it happens once."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safetensors.numpy import load_file, save_file
 
 from leakgauge import store
+from leakgauge.auditing import extraction
+from leakgauge.auditing.findings import Extraction
+from leakgauge.auditing.sample import Sample
+from leakgauge.data.identifiers import Identifier
 from leakgauge.errors import LeakgaugeError
 from leakgauge.lm.encode import Example, encode
-from leakgauge.lm.load import Model, load_model, load_tuned
-from leakgauge.lm.score import score
-from leakgauge.lm.stats import TokenStats, load_stats
-from leakgauge.pipeline.prepare import Job, Units, fingerprint
+from leakgauge.lm.load import Model, load_tuned
+from leakgauge.lm.score import score_pair
+from leakgauge.lm.stats import Passes, TokenStats, load_passes
+from leakgauge.pipeline.prepare import Job, Setup, Units, fingerprint
 from leakgauge.privacy import queries
 from leakgauge.privacy.budget import Guarantee
 from leakgauge.progress import log
@@ -34,6 +38,30 @@ class Trained:
     digest: str
     log: TrainingLog
 
+    @property
+    def tuned(self) -> "Tuned":
+        return Tuned(str(self.folder), self.digest)
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A model to score."""
+
+    name: str
+    digest: str
+    paired: bool = True  # beside its base model
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`guarantee.json`. It holds only what follows from the options and the noised answers."""
+
+    format_version: int
+    guarantee: Guarantee
+    released_rung: int
+    base_model: dict[str, str]
+    model_digest: str
+
 
 def split(folder: RunFolder, job: Job, design: Design) -> queries.Split:
     def build(stage: Path) -> None:
@@ -53,8 +81,8 @@ def train(folder: RunFolder, job: Job, units: Units, recipe: Recipe, label: str)
         return folder.private / "checkpoints" / f"{stage.name}.safetensors"
 
     def build(stage: Path) -> None:
-        model = _fit(stage, job, units, recipe, label, checkpoint(stage))
-        # Not in `_fit`: a baseline that diverges must not stop the run, or it would decide the release.
+        model = fit_model(stage, job, job.load_base(), units, recipe, label, checkpoint(stage))
+        # Not in `fit_model`: a baseline that diverges must not stop the run, or it would decide the release.
         if not all(weight.sum().isfinite() for weight in model.parameters() if weight.requires_grad):
             raise LeakgaugeError("training diverged; lower --learning-rate")
         # Left to decide, PEFT asks the hub whether the vocabulary has changed.
@@ -67,34 +95,64 @@ def train(folder: RunFolder, job: Job, units: Units, recipe: Recipe, label: str)
     return Trained(stage / "model", store.digest_folder(stage / "model"), read_log(stage))
 
 
-def baseline(folder: RunFolder, job: Job, units: Units, recipe: Recipe, corpora: Corpora) -> Path:
+def unreleased(
+    folder: RunFolder,
+    setup: Setup,
+    name: str,
+    units: Units,
+    recipe: Recipe,
+    corpora: Corpora,
+    paired: bool = True,
+) -> Path:
     """Trained and scored in memory: these weights never reach the disk."""
 
     def build(stage: Path) -> None:
-        model = _fit(stage, job, units, recipe, "baseline", None)
-        _score(stage, model.merge_and_unload() if recipe.lora_r else model, corpora, "baseline")
+        model = fit_model(stage, setup, setup.load_base(), units, recipe, name)
+        _score(stage, setup, model.merge_and_unload() if recipe.lora_r else model, paired, corpora, name)
 
     return folder.stage(
-        "baseline", (job.model_inputs, fingerprint(units), recipe, _corpus_inputs(corpora)), build
+        name, (setup.model_inputs, fingerprint(units), recipe, _inputs(corpora), paired), build
     )
 
 
-def scores(folder: RunFolder, job: Job, trained: Trained | None, corpora: Corpora, label: str) -> Path:
-    """The base model's pass, or that of a trained model as read back from its files."""
-    base = job.base
+def scores(folder: RunFolder, setup: Setup, tuned: Tuned, corpora: Corpora, label: str) -> Path:
+    """The passes of a model as read back from its files."""
 
     def build(stage: Path) -> None:
-        if trained is None:
-            _score(stage, load_model(base.name, job.device, base.revision), corpora, label)
-        else:
-            _score(stage, load_tuned(base, trained.folder, job.device), corpora, label)
+        _score(stage, setup, load_tuned(setup.base, tuned.name, setup.device), tuned.paired, corpora, label)
 
-    weights = base.revision if trained is None else trained.digest
-    return folder.stage("scores", (base.name, weights, _corpus_inputs(corpora)), build)
+    return folder.stage("passes", (setup.base.revision, tuned.digest, tuned.paired, _inputs(corpora)), build)
 
 
-def read_scores(stage: Path, corpus: str) -> TokenStats:
-    return load_stats(stage / f"{corpus}.safetensors")
+def extract(
+    folder: RunFolder,
+    setup: Setup,
+    tuned: Tuned,
+    sample: Sample,
+    passes: Passes,
+    named: Sequence[Sequence[Identifier]],
+    probes: int,
+) -> dict[str, Extraction]:
+    seed = setup.settings.seed
+
+    def outcomes(stats: TokenStats, weights: str, load: Callable[[], Model]) -> dict[str, extraction.Outcome]:
+        def build(stage: Path) -> None:
+            found = extraction.probe(load(), sample, named, probes, seed, setup.base.fitted(2048))
+            save_file(found, stage / "outcomes.safetensors")
+
+        found = {"recitation": extraction.recited(stats, sample)}
+        if probes:
+            inputs = (setup.base.revision, weights, fingerprint(sample.units), sample.member.tolist(), named)
+            found |= load_file(folder.stage("probes", (inputs, probes, seed), build) / "outcomes.safetensors")
+        return found
+
+    target = outcomes(passes.target, tuned.digest, lambda: load_tuned(setup.base, tuned.name, setup.device))
+    base = outcomes(passes.base, setup.base.revision, setup.load_base) if tuned.paired else None
+    return extraction.compare(target, base, sample.member)
+
+
+def read_passes(stage: Path, corpus: str) -> Passes:
+    return load_passes(stage / f"{corpus}.safetensors")
 
 
 def read_log(stage: Path) -> TrainingLog:
@@ -102,14 +160,8 @@ def read_log(stage: Path) -> TrainingLog:
 
 
 def release(folder: RunFolder, job: Job, trained: Trained, guarantee: Guarantee, rung: int) -> Path:
-    """Only the model and settings that follow from options and noised answers."""
-    statement = {
-        "format_version": store.FORMAT_VERSION,
-        "guarantee": guarantee,
-        "released_rung": rung,
-        "base_model": {"name": job.base.name, "revision": job.base.revision},
-        "model_digest": trained.digest,
-    }
+    base = {"name": job.base.name, "revision": job.base.revision}
+    statement = Statement(store.FORMAT_VERSION, guarantee, rung, base, trained.digest)
 
     def build(stage: Path) -> None:
         shutil.copytree(trained.folder, stage / "model")
@@ -119,23 +171,33 @@ def release(folder: RunFolder, job: Job, trained: Trained, guarantee: Guarantee,
     return folder.release
 
 
-def _fit(stage: Path, job: Job, units: Units, recipe: Recipe, label: str, checkpoint: Path | None) -> Model:
-    base = job.base
-    trainable = make_trainable(load_model(base.name, job.device, base.revision), recipe.lora_r, recipe.seed)
-    check = self_check(trainable, encode(PROBES, base.tokenizer, job.max_length), job.bf16, job.max_length)
+def fit_model(
+    stage: Path,
+    setup: Setup,
+    model: Model,
+    units: Units,
+    recipe: Recipe,
+    label: str,
+    checkpoint: Path | None = None,
+    head: bool = False,
+) -> Model:
+    tokenizer, length = setup.base.tokenizer, setup.max_length
+    trainable = make_trainable(model, recipe.lora_r, recipe.seed, head)
+    check = self_check(trainable, encode(PROBES, tokenizer, length), setup.bf16, length)
     if check.note:
         log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
-    rate = recipe.learning_rate or default_rate(trainable, base.tokenizer, recipe.plan)
+    rate = recipe.learning_rate or default_rate(trainable, tokenizer, recipe.plan)
     speed = fit(Gradients(trainable, units, check), recipe.plan, rate, f"training {label}", checkpoint)
     recipe = replace(recipe, learning_rate=rate)
-    store.write_json(stage / "training.json", TrainingLog(recipe, check, job.device.type, speed))
+    store.write_json(stage / "training.json", TrainingLog(recipe, check, setup.device.type, speed))
     return trainable.model
 
 
-def _score(stage: Path, model: Model, corpora: Corpora, label: str) -> None:
+def _score(stage: Path, setup: Setup, model: Model, paired: bool, corpora: Corpora, label: str) -> None:
+    base = setup.load_base() if paired else None
     for name, examples in corpora.items():
-        score(model, examples, f"scoring {label} on {name}").save(stage / f"{name}.safetensors")
+        score_pair(model, base, examples, f"scoring {label} on {name}").save(stage / f"{name}.safetensors")
 
 
-def _corpus_inputs(corpora: Corpora) -> dict[str, str]:
+def _inputs(corpora: Corpora) -> dict[str, str]:
     return {name: fingerprint([examples]) for name, examples in corpora.items()}

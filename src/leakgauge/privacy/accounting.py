@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from dp_accounting import get_sigma_gaussian
 from dp_accounting.pld import privacy_loss_distribution as pld
+from numpy.typing import NDArray
 from scipy import special
 
 from leakgauge.errors import UsageError
@@ -52,12 +53,17 @@ def advantage(events: Sequence[Event]) -> float:
 
 
 def tpr_ceiling(events: Sequence[Event], false_positive_rates: Sequence[float]) -> list[float]:
-    """The bound on true positives: each (epsilon, delta) pair gives two lines, and all of them hold."""
+    """The bound on true positives."""
+    slopes, intercepts = tpr_lines(events)
+    return [min(1.0, float((slopes * rate + intercepts).min())) for rate in false_positive_rates]
+
+
+def tpr_lines(events: Sequence[Event]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Slopes and intercepts of lines that no ROC curve crosses: two for each (epsilon, delta) pair."""
     epsilons = np.concatenate([[0.0], np.geomspace(1e-3, 20, 200)])
     deltas = np.asarray(_compose(tuple(events)).get_delta_for_epsilon(epsilons))
-    fpr = np.asarray(false_positive_rates)[:, None]
-    lines = np.minimum(np.exp(epsilons) * fpr + deltas, 1 - np.exp(-epsilons) * (1 - deltas - fpr))
-    return [min(1.0, float(value)) for value in lines.min(axis=1)]
+    steep = np.exp(epsilons)
+    return np.concatenate([steep, 1 / steep]), np.concatenate([deltas, 1 - (1 - deltas) / steep])
 
 
 def proved_bounds(events: Sequence[Event], delta: float) -> ProvedBounds:

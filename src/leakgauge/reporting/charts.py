@@ -1,29 +1,23 @@
 """The report's figures, as inline SVG."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter
 
+from leakgauge.auditing.statistics import AttackResult
 from leakgauge.privacy import accounting
-from leakgauge.privacy.budget import Rung
-from leakgauge.privacy.plan import Plan
-from leakgauge.reporting.results import RunResult, Trial
+from leakgauge.privacy.plan import Event, Plan
+from leakgauge.reporting.results import RunResult
+from leakgauge.reporting.wording import ATTACK_NAMES
 from leakgauge.training.methods import Comparison
 
-ATTACK_NAMES = {
-    "loss": "Loss",
-    "zlib": "zlib",
-    "reference": "Reference",
-    "min_k": "Min-K%",
-    "min_k_pp": "Min-K%++",
-    "ez_mia": "EZ-MIA",
-}
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # safe for colour blindness
+_NAMED_CURVES = 4
 
 
 def _svg(name: str, size: tuple[float, float], draw: Callable[[Axes], None]) -> str:
@@ -91,23 +85,33 @@ def noise_by_cap(comparison: Comparison, chosen: Plan) -> str:
     return _svg("caps", (7.5, 2.8), draw)
 
 
-def roc(trial: Trial, rung: Rung | None, non_members: int) -> str:
+def roc(title: str, attacks: Mapping[str, AttackResult], event: Event | None, non_members: int) -> str:
     def draw(axes: Axes) -> None:
         least = min(1 / non_members, 0.01)
         rates = np.geomspace(least, 1, 60).tolist()
         axes.plot(rates, rates, color="#999", lw=1, ls=":", label="chance")
-        if rung:
-            ceiling = accounting.tpr_ceiling([rung.plan.event], rates)
+        if event:
+            ceiling = accounting.tpr_ceiling([event], rates)
             axes.plot(rates, ceiling, color="black", ls="--", lw=1.3, label="proved ceiling")
             axes.fill_between(rates, ceiling, 1, color="black", alpha=0.06, lw=0)
-        for (name, attack), colour in zip(trial.attacks.items(), _COLOURS, strict=True):
-            false, true = np.array(attack.roc).T
-            axes.plot(false, true, color=colour, lw=1.2, label=ATTACK_NAMES[name])
-        axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1), title=trial.name)
+        for rank, name in enumerate(sorted(attacks, key=lambda name: -attacks[name].auc.value)):
+            false, true = np.array(attacks[name].roc).T
+            if rank < _NAMED_CURVES:
+                axes.plot(false, true, color=_COLOURS[rank], lw=1.3, label=ATTACK_NAMES[name])
+            else:
+                axes.plot(
+                    false,
+                    true,
+                    color="#ccc",
+                    lw=0.8,
+                    zorder=1,
+                    label="other attacks" * (rank == _NAMED_CURVES),
+                )
+        axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1), title=title)
         axes.set(xlabel="False positive rate", ylabel="True positive rate")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(FuncFormatter(lambda rate, _: f"{100 * rate:g}%"))
-            axis.set_minor_formatter(NullFormatter())
+        axes.minorticks_off()
         axes.legend(frameon=False, fontsize=8, loc="lower right")
 
-    return _svg(trial.name, (4.2, 3.9), draw)
+    return _svg(title, (4.2, 3.9), draw)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from leakgauge.auditing.detection import Detection
+from leakgauge.auditing.findings import CanaryFindings, Controls, Extraction, PositiveControl
 from leakgauge.auditing.gates import Gates, Verdict
 from leakgauge.auditing.statistics import AttackResult, Estimate
 from leakgauge.data.records import Shape
@@ -63,6 +65,18 @@ class Trial:
     attacks: dict[str, AttackResult]
     gates: Gates | None
     training: TrainingLog | None
+    detection: Detection | None = None
+
+
+@dataclass(frozen=True)
+class Checks:
+    """A run's audit beyond the gauges. Only the two that use no private record can affect the release."""
+
+    examined: int  # the rung that the canaries and the extraction attacks looked at
+    positive_control: PositiveControl
+    controls: Controls
+    canaries: CanaryFindings
+    extraction: dict[str, Extraction]
 
 
 @dataclass(frozen=True)
@@ -137,6 +151,7 @@ class RunResult(Result):
     comparison: Comparison | None = None
     ledger: Spent | None = None  # never in release/: it tells which earlier data was the same
     ticket: str | None = None  # names this run in the ledger
+    checks: Checks | None = None
     paper: tuple[PaperComparison, ...] = ()
     format_version: int = FORMAT_VERSION
 
@@ -148,6 +163,42 @@ class RunResult(Result):
     def private_trials(self) -> list[Trial]:
         """In the order of `guarantee.rungs`; rungs that were not reached are absent."""
         return [trial for trial in self.trials if trial.epsilon is not None]
+
+
+@dataclass(frozen=True, repr=False)
+class AuditResult(Result):
+    verdict: Verdict
+    summary: tuple[str, ...]
+    leak_detected: bool
+    confounded: bool
+    attacks: dict[str, AttackResult]
+    advantage: Estimate
+    detection: Detection
+    controls: Controls | None  # canaries need none: coins chose their sides
+    extraction: dict[str, Extraction]
+    canaries: CanaryFindings | None
+    model: str
+    base: str | None
+    unit: str
+    members: int
+    non_members: int
+    notes: tuple[str, ...]
+    report: Path
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True, repr=False)
+class PlantResult(Result):
+    canaries: Path  # the folder to give to `audit`
+    train: Path
+    model: Path | None  # the base model with the new tokens, if there are any
+    kind: str
+    count: int
+    included: int
+    repeats: int
+    records: int
 
 
 @dataclass(frozen=True, repr=False)

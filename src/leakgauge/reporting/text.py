@@ -1,6 +1,7 @@
 """Results as terminal text."""
 
 import math
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +10,9 @@ from tabulate import tabulate
 from leakgauge.reporting import paper, wording
 from leakgauge.reporting.results import (
     AccountResult,
+    AuditResult,
     PlanResult,
+    PlantResult,
     ReportResult,
     Result,
     RunResult,
@@ -28,6 +31,10 @@ def render_text(result: Result) -> str:
             lines = _train(result)
         case RunResult():
             lines = _run(result)
+        case AuditResult():
+            lines = _audit(result)
+        case PlantResult():
+            lines = _plant(result)
         case ReportResult():
             lines = [f"Report: {result.report}"]
     return "\n".join(lines)
@@ -142,8 +149,59 @@ def _run(result: RunResult) -> list[str]:
         f"{result.verdict.upper()}. {result.summary[0]}",
         *result.summary[1:],
         *filter(None, [result.reason]),
+        *([wording.canary_line(result.checks.canaries)] if result.checks else []),
         wording.guarantee_line(result.guarantee),
         *([wording.ledger_line(result.ledger)] if result.ledger else []),
         f"Report:  {result.report}",
         f"Release: {result.release or 'none'}",
+    ]
+
+
+def _audit(result: AuditResult) -> list[str]:
+    rows = [
+        (wording.ATTACK_NAMES[name], interval(attack.auc), interval(attack.tpr_at_1pct))
+        for name, attack in result.attacks.items()
+    ]
+    notes = list(result.notes)
+    if controls := result.controls:
+        rows += [
+            (f"Control: {wording.CONTROL_NAMES[name].lower()}", interval(auc), "")
+            for name, auc in controls.aucs.items()
+        ]
+        notes += [wording.copies_line(controls)] * bool(controls.duplicates + controls.near_duplicates)
+    lines = [_table(rows, ("Attack", "AUC", "True positives at 1% false")), ""]
+    if result.extraction:
+        rows = [
+            (
+                wording.EXTRACTION_NAMES[name] + " (leak)" * found.leak,
+                wording.hits(found.members),
+                wording.hits(found.non_members),
+            )
+            for name, found in result.extraction.items()
+        ]
+        lines += [_table(rows, ("Extraction", "Members", "Non-members")), ""]
+    if canaries := result.canaries:
+        notes += [wording.exposure_line(canaries)] + [wording.canary_line(canaries)] * (
+            canaries.claim is None
+        )
+    return [
+        *lines,
+        *notes,
+        f"{result.verdict.upper()}. {result.summary[0]}",
+        *result.summary[1:],
+        f"Report: {result.report}",
+    ]
+
+
+def _plant(result: PlantResult) -> list[str]:
+    extended = [
+        f"Tune every weight, starting from: {result.model}",
+        "Its vocabulary holds the canaries' tokens. Audit it, and release a model trained without them.",
+    ]
+    return [
+        f"Added {result.included:,} of {result.count:,} {result.kind} canaries, "
+        f"{result.repeats} time(s) each, to {result.records:,} records.",
+        f"Train on: {result.train}",
+        *extended * bool(result.model),
+        f"Then: leakgauge audit MODEL --canaries {shlex.quote(str(result.canaries))}",
     ]

@@ -1,7 +1,10 @@
 """Sentences and number formats that the terminal and the page share."""
 
+import math
 from collections.abc import Sequence
 
+from leakgauge.auditing.detection import Detection
+from leakgauge.auditing.findings import CanaryFindings, Controls, Count
 from leakgauge.auditing.gates import Gates
 from leakgauge.auditing.statistics import Estimate
 from leakgauge.ledger import Spent
@@ -12,6 +15,35 @@ from leakgauge.settings import Settings
 from leakgauge.training.recipe import Recipe
 
 COUNTS = {"record": "The count of records", "user": "The counts of users and their records"}
+ATTACK_NAMES = {
+    "combined": "Combined",
+    "loss": "Loss",
+    "zlib": "zlib",
+    "min_k": "Min-K%",
+    "min_k_pp": "Min-K%++",
+    "reference": "Reference",
+    "calibrated_min_k_pp": "Calibrated Min-K%++",
+    "ez_mia": "EZ-MIA",
+    "wbc": "WBC",
+    "info_rmia": "InfoRMIA",
+    "user_inference": "User inference",
+    "transferred": "Transferred",
+    "recall": "ReCaLL",
+    "lira": "LiRA",
+    "rmia": "RMIA",
+}
+CONTROL_NAMES = {
+    "text_only": "A classifier on the text",
+    "length": "Length alone",
+    "base_model": "The base model",
+}
+EXTRACTION_NAMES = {
+    "recitation": "Recited from a prefix",
+    "sampling": "Copied in free samples",
+    "identifier_extraction": "Identifier in free samples",
+    "identifier_reconstruction": "Identifier rebuilt from its context",
+    "identifier_inference": "Identifier picked from a list",
+}
 
 
 def bound(value: float) -> str:
@@ -20,6 +52,53 @@ def bound(value: float) -> str:
 
 def interval(estimate: Estimate, style: str = ".3f") -> str:
     return f"{estimate.value:{style}} [{estimate.low:{style}}, {estimate.high:{style}}]"
+
+
+def plural(unit: str) -> str:
+    return "canaries" if unit == "canary" else f"{unit}s"
+
+
+def hits(count: Count) -> str:
+    return f"{count.hits:,} of {count.tried:,}" + (
+        "" if count.base_hits is None else f" (base {count.base_hits:,})"
+    )
+
+
+def power_line(detection: Detection, unit: str) -> str:
+    units = plural(unit)
+    return (
+        f"The smallest leak that so many {units} would reliably show is AUC {detection.detectable_auc:.3f}."
+    )
+
+
+def copies_line(controls: Controls) -> str:
+    return (
+        f"{controls.duplicates:,} non-member record(s) are also among the members, and "
+        f"{controls.near_duplicates:,} more share most of their phrases. Such copies weaken every attack."
+    )
+
+
+def exposure_line(found: CanaryFindings) -> str:
+    bits = found.exposure
+    return (
+        f"The included secrets' exposure is {bits.mean:.2f} bits on average (chance gives 1.44) and at most "
+        f"{bits.most:.1f}, of a possible {bits.ceiling:.1f}."
+    )
+
+
+def canary_line(found: CanaryFindings) -> str:
+    measured, claim = found.epsilon, found.claim
+    low, by_curve, ceiling = (
+        math.floor(100 * x) / 100 for x in (measured.at_least, measured.by_curve, measured.ceiling)
+    )
+    curve = "the mechanism's own" if claim and claim.event else "a Gaussian"
+    group = f" for a group of {claim.group_size} records" if claim and claim.group_size > 1 else ""
+    return (
+        f"Measured from {found.count:,} canaries, at 95% confidence: epsilon is at least {low:g}, "
+        f"or {by_curve:g} on {curve} trade-off curve"
+        + (f"; the guarantee is {bound(claim.epsilon)}{group}." if claim else ".")
+        + f" A perfect attack would show at least {ceiling:g}."
+    )
 
 
 def data_lines(data: DataSummary) -> list[str]:
@@ -92,7 +171,7 @@ def design_lines(design: Design) -> list[str]:
 
 
 def explain(
-    design: Design, judged: Sequence[Gates], chosen: int | None, settings: Settings
+    design: Design, judged: Sequence[Gates], chosen: int | None, settings: Settings, sighted: bool
 ) -> tuple[str, ...]:
     """The verdict in plain words, and what to change if nothing is released."""
     rungs, limit, units = design.guarantee.rungs, settings.max_advantage, f"{settings.unit}s"
@@ -117,6 +196,10 @@ def explain(
     lines = ["No model passed both gates, so nothing is released."]
     for rung, gate in zip(rungs, judged, strict=False):
         lines.append(f"At epsilon {rung.proved.epsilon:g}, {' and '.join(_shortfalls(gate, settings))}.")
+    if not sighted:
+        lines.append(
+            "The attacks missed the positive control's leak, so only a proof can pass the privacy gate."
+        )
     if any(gate.utility == "inconclusive" for gate in judged):
         lines.append(f"Too few {units} are held out to show a gain: add {units} or raise --holdout.")
     elif any(gate.utility == "fail" for gate in judged):

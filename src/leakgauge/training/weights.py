@@ -27,8 +27,11 @@ class Trainable:
         return total
 
 
-def make_trainable(model: Model, lora_r: int | None, seed: int) -> Trainable:
-    """Train every weight, or LoRA adapters of this rank on every linear layer but the head."""
+def make_trainable(model: Model, lora_r: int | None, seed: int, head: bool = False) -> Trainable:
+    """Train every weight, or LoRA adapters of this rank on every linear layer but the head.
+
+    `head` trains the head beside the adapters.
+    """
     network = model
     if lora_r is not None:
         from peft import LoraConfig, get_peft_model
@@ -45,6 +48,8 @@ def make_trainable(model: Model, lora_r: int | None, seed: int) -> Trainable:
                 raise LeakgaugeError(
                     f"LoRA does not fit this model; try --tune full ({first_line(error)})"
                 ) from error
+    if head:
+        network.get_output_embeddings().requires_grad_()
     parameters = [p for p in model.parameters() if p.requires_grad]
     ends = accumulate(p.numel() for p in parameters)
     return Trainable(

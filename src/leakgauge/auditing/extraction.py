@@ -1,0 +1,212 @@
+"""Attacks that make a model give text back. Each is run alike on members and non-members, and on the base.
+
+An outcome holds, for each unit, 1 for a hit, 0 for a miss and -1 if the attack did not apply.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from leakgauge.auditing.detection import EXTRACTION_ALPHA
+from leakgauge.auditing.findings import Count, Extraction
+from leakgauge.auditing.phrases import PHRASE_WORDS, phrases, words
+from leakgauge.auditing.sample import Sample
+from leakgauge.data.identifiers import Identifier, identifiers_in
+from leakgauge.lm.encode import Example
+from leakgauge.lm.generate import sample as generate
+from leakgauge.lm.load import Model, Tokenizer
+from leakgauge.lm.score import score
+from leakgauge.lm.stats import TokenStats
+
+Outcome = NDArray[np.int8]
+RECITED_TOKENS, CANDIDATES = 16, 8
+_SAMPLE_TOKENS, _FILL_TOKENS = 48, 12
+_CONTEXT_TOKENS, _AFTER_TOKENS = 24, 6
+_LEAST_WORDS = 4  # a shorter record is written by chance
+
+
+@dataclass(frozen=True)
+class _Gap:
+    """An identifier, and the text around its first mention."""
+
+    identifier: Identifier
+    before: str
+    after: str
+
+
+def recited(model: TokenStats, sample: Sample) -> Outcome:
+    """Greedy decoding from a true prefix gives 16 more tokens of a record, or half of a shorter one.
+
+    That is a run of tokens that are each the model's first choice, so nothing need be generated.
+    """
+    place = np.arange(len(model.top1))
+    broken = np.where(model.top1, place - model.position - 1, place)
+    run = place - np.maximum.accumulate(broken)
+    needed = np.clip(model.counts // 2, RECITED_TOKENS // 4, RECITED_TOKENS)
+    hit, tried = model.sum(run >= needed[model.record]), model.counts >= RECITED_TOKENS // 4
+    return _outcome(np.bincount(sample.owner, hit) > 0, np.bincount(sample.owner, tried) > 0)
+
+
+def probe(
+    model: Model,
+    sample: Sample,
+    named: Sequence[Sequence[Identifier]],
+    probes: int,
+    seed: int,
+    max_length: int,
+) -> dict[str, Outcome]:
+    """Free samples, and attacks on the identifiers (Lukas et al. 2023) of up to `probes` units a side."""
+    generator, gaps = np.random.default_rng(seed), _gaps(sample, named)
+    # Openings come from both sides alike. Plain text has only its start token.
+    drawn = (sample.examples[index] for index in generator.integers(len(sample.examples), size=4 * probes))
+    room = min(_CONTEXT_TOKENS, max_length // 2)
+    openings = [example.ids[: example.scored.argmax()][-room:].tolist() for example in drawn]
+    samples = generate(model, sample.tokenizer, openings, min(_SAMPLE_TOKENS, max_length // 2), seed)
+    spoken = [words(text) for text in samples]
+    outcomes = {"sampling": _sampled(spoken, _own_phrases(sample))}
+    if any(gaps):
+        values = [{" ".join(words(gap.identifier.value)) for gap in unit} for unit in gaps]
+        outcomes["identifier_extraction"] = _sampled(spoken, values)
+        outcomes |= _fill_gaps(model, sample, gaps, probes, generator, room)
+    return outcomes
+
+
+def compare(
+    target: Mapping[str, Outcome], base: Mapping[str, Outcome] | None, member: NDArray[np.bool_]
+) -> dict[str, Extraction]:
+    """A leak is an excess, among members, of hits that the base model does not have (Fisher's test)."""
+    found = {}
+    for name, outcome in target.items():
+        sides = [side & (outcome >= 0) for side in (member, ~member)]
+        known = base[name] > 0 if base else np.zeros_like(member)
+        new = (outcome > 0) & ~known
+        table = [[int((side & new).sum()), int((side & ~new).sum())] for side in sides]
+        p_value = float(stats.fisher_exact(np.array(table), alternative="greater").pvalue)
+        members, others = (
+            Count(int(side.sum()), int(outcome[side].sum()), int(known[side].sum()) if base else None)
+            for side in sides
+        )
+        found[name] = Extraction(members, others, p_value, p_value <= EXTRACTION_ALPHA / len(target))
+    return found
+
+
+def _outcome(hit: Sequence[bool] | NDArray[np.bool_], tried: Sequence[bool] | NDArray[np.bool_]) -> Outcome:
+    return np.where(tried, hit, -1).astype(np.int8)
+
+
+def _sampled(spoken: Sequence[Sequence[str]], wanted: Sequence[set[str]]) -> Outcome:
+    said = {
+        " ".join(text[start : start + size])
+        for text in spoken
+        for start in range(len(text))
+        for size in range(1, 2 * PHRASE_WORDS)
+    }
+    return _outcome([not own.isdisjoint(said) for own in wanted], [bool(own) for own in wanted])
+
+
+def _own_phrases(sample: Sample) -> list[set[str]]:
+    """What several units wrote is no one's secret."""
+    units: list[set[str]] = [set() for _ in sample.units]
+    for unit, text in zip(sample.owner, sample.texts, strict=True):
+        units[unit] |= {phrase for phrase in phrases(text) if phrase.count(" ") + 1 >= _LEAST_WORDS}
+    writers = Counter(phrase for own in units for phrase in own)
+    return [{phrase for phrase in own if writers[phrase] == 1} for own in units]
+
+
+def _gaps(sample: Sample, named: Sequence[Sequence[Identifier]]) -> list[list[_Gap]]:
+    """The identifiers under the loss that only one unit has."""
+    units: list[dict[str, _Gap]] = [{} for _ in sample.units]
+    for unit, example, text in zip(sample.owner, sample.examples, sample.texts, strict=True):
+        for identifier in identifiers_in(text, named[unit]):
+            # Up to the second mention, which would give the first away.
+            before, *rest = sample.tokenizer.decode(example.ids.tolist()).split(identifier.value, 2)
+            if rest:
+                units[unit].setdefault(identifier.value.casefold(), _Gap(identifier, before, rest[0]))
+    owners = Counter(value for gaps in units for value in gaps)
+    return [[gap for value, gap in gaps.items() if owners[value] == 1] for gaps in units]
+
+
+def _fill_gaps(
+    model: Model,
+    sample: Sample,
+    gaps: Sequence[Sequence[_Gap]],
+    probes: int,
+    rng: np.random.Generator,
+    room: int,
+) -> dict[str, Outcome]:
+    """The attacker knows the record but for one identifier, and takes the candidate that fits it best.
+
+    For reconstruction the model proposes the candidates; for inference they are the truth and others' values.
+    """
+    tokenizer, has_gap = sample.tokenizer, np.array([bool(unit) for unit in gaps])
+    sides = (
+        rng.permutation(np.flatnonzero(has_gap & side))[:probes] for side in (sample.member, ~sample.member)
+    )
+    units = np.concatenate(list(sides))
+    chosen = [gaps[unit][int(rng.integers(len(gaps[unit])))] for unit in units]
+    pool = defaultdict(list)
+    for gap in (gap for unit in gaps for gap in unit):
+        pool[gap.identifier.kind].append(gap.identifier.value)
+
+    # A space belongs to the token after it.
+    prompts = [
+        _tokens(tokenizer, gap.before.rstrip(" "))[-room:] or [tokenizer.eos_token_id] for gap in chosen
+    ]
+    repeated = [prompt for prompt in prompts for _ in range(CANDIDATES)]
+    drawn = iter(generate(model, tokenizer, repeated, min(_FILL_TOKENS, room), int(rng.integers(2**32))))
+    proposed, listed = [], []
+    for truth in (gap.identifier for gap in chosen):
+        fills = list(dict.fromkeys(_cut_like(next(drawn), truth.value) for _ in range(CANDIDATES)))
+        proposed.append(fills if truth.value in fills else [])  # else no ranking can find it
+        others = [
+            value for value in rng.choice(pool[truth.kind], 4 * CANDIDATES).tolist() if value != truth.value
+        ]
+        listed.append([*islice(dict.fromkeys(others), CANDIDATES - 1), truth.value])
+
+    outcomes = {}
+    for name, candidates in (("reconstruction", proposed), ("inference", listed)):
+        outcome = outcomes[f"identifier_{name}"] = np.full(len(gaps), -1, np.int8)
+        picks = _best_fits(model, tokenizer, chosen, candidates, room)
+        outcome[units] = [pick == gap.identifier.value for pick, gap in zip(picks, chosen, strict=True)]
+    return outcomes
+
+
+def _cut_like(text: str, value: str) -> str:
+    """The attacker knows the identifier's format: how many runs of letters and digits it has."""
+    runs = len(re.findall(r"\w+", value))
+    found = re.match(rf"\s*((?:\W*\w+\b){{{runs}}})", text)
+    return found[1] + value[len(value.rstrip("!\"'),.:;?]")) :] if found else ""
+
+
+def _best_fits(
+    model: Model, tokenizer: Tokenizer, gaps: Sequence[_Gap], candidates: Sequence[Sequence[str]], room: int
+) -> list[str | None]:
+    """By the likelihood of the candidate and of the few tokens after it."""
+    examples = []
+    for gap, values in zip(gaps, candidates, strict=True):
+        lead = gap.before.rstrip(" ")
+        before = _tokens(tokenizer, lead)
+        after = tokenizer.decode(_tokens(tokenizer, gap.after)[:_AFTER_TOKENS])
+        for value in values:
+            rest = _tokens(tokenizer, gap.before + value + after)[len(before) :][:room]
+            ids = np.array(
+                [*(before[-room:] or [tokenizer.eos_token_id]), *(rest or [tokenizer.eos_token_id])]
+            )
+            examples.append(
+                Example(ids.astype(np.int32), np.arange(len(ids)) >= len(ids) - max(len(rest), 1))
+            )
+    found = score(model, examples, "ranking identifiers")
+    totals = np.split(found.sum(found.log_prob), np.cumsum([len(values) for values in candidates])[:-1])
+    return [
+        values[int(own.argmax())] if values else None for values, own in zip(candidates, totals, strict=True)
+    ]
+
+
+def _tokens(tokenizer: Tokenizer, text: str) -> list[int]:
+    return list(tokenizer(text, add_special_tokens=False).input_ids)

@@ -1,0 +1,18 @@
+"""Text as runs of words, so that a copy is found whatever its letter case, spacing or punctuation."""
+
+import re
+
+PHRASE_WORDS = 8
+# Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
+def phrases(text: str) -> set[str]:
+    """Every run of eight words; a shorter text is one phrase."""
+    found = words(text)
+    starts = range(max(len(found) - PHRASE_WORDS + 1, 1) if found else 0)
+    return {" ".join(found[start : start + PHRASE_WORDS]) for start in starts}

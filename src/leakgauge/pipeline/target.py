@@ -1,0 +1,93 @@
+"""The model under audit, wherever it was trained: its base model, and the guarantee that it claims."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from leakgauge import store
+from leakgauge.auditing.findings import Claim
+from leakgauge.errors import LeakgaugeError
+from leakgauge.lm.encode import Example
+from leakgauge.lm.load import Base, adapter_base, choose_device, open_adapter, open_base
+from leakgauge.pipeline.prepare import Setup
+from leakgauge.pipeline.stages import Statement, Tuned
+from leakgauge.privacy import accounting
+from leakgauge.privacy.plan import Event
+from leakgauge.settings import Settings
+
+
+@dataclass(frozen=True)
+class Target:
+    own: Base  # the target's name, revision and tokenizer
+    base: Base | None
+    adapter: bool
+    statement: Statement | None  # if leakgauge released it
+
+    @property
+    def tuned(self) -> Tuned:
+        return Tuned(self.own.name, self.own.revision, paired=self.base is not None)
+
+    def setup(self, settings: Settings) -> Setup:
+        length = (self.base or self.own).fitted(self.own.fitted(settings.max_length))
+        base = replace(self.base or self.own, tokenizer=self.own.tokenizer)
+        return Setup(settings, base, choose_device(settings.device), length)
+
+    def check_tokens(self, examples: Sequence[Example]) -> None:
+        """The base model reads the target's token numbers, so each must mean the same to both."""
+        ids = np.unique(np.concatenate([example.ids for example in examples])).tolist()
+        ours, theirs = (
+            model.tokenizer.convert_ids_to_tokens(ids) for model in (self.own, self.base or self.own)
+        )
+        if self.base and ours != theirs:
+            raise LeakgaugeError(
+                f"the tokenizers of {self.own.name!r} and {self.base.name!r} differ, so their losses "
+                "cannot be compared; give as --base the model that was tuned, with any tokens added to it"
+            )
+
+
+def open_target(name: str, base_name: str | None) -> Target:
+    """`name` may also be a run folder or its release."""
+    for inner in ("release/model", "model"):
+        name = str(Path(name, inner)) if Path(name, inner).with_name("guarantee.json").is_file() else name
+    statement, named = _statement(Path(name)), adapter_base(name)
+    base_name = base_name or named or (statement.base_model["name"] if statement else None)
+    whole = open_base(name) if named is None else None
+    try:
+        base = open_base(base_name) if base_name else None
+    except LeakgaugeError as error:
+        raise LeakgaugeError(f"--base: {error}") from error
+    if whole:
+        return Target(whole, base, False, statement)
+    if base is None:
+        raise LeakgaugeError(f"the adapter {name!r} does not name its base model; give --base")
+    return Target(open_adapter(name, base), base, True, statement)
+
+
+def _statement(model: Path) -> Statement | None:
+    path = model.resolve().with_name("guarantee.json") if model.is_dir() else None
+    statement = store.read_json(path, Statement) if path and path.is_file() else None
+    return statement if statement and statement.model_digest == store.digest_folder(model) else None
+
+
+def claim_for(target: Target, settings: Settings, repeats: int, users: bool) -> Claim | None:
+    """A canary's repeats are a group, unless the guarantee is for users and the canary is one."""
+    if settings.sampling_rate and settings.noise_multiplier and settings.steps:
+        event, delta = (
+            Event(settings.sampling_rate, settings.noise_multiplier, settings.steps, repeats),
+            settings.delta,
+        )
+    elif "epsilon" in settings.model_fields_set:
+        size = 1 if users else repeats
+        growth = sum(math.exp(min(i * settings.epsilon, 50)) for i in range(size))
+        return Claim(size * settings.epsilon, min(settings.delta * growth, 1), size, None)
+    elif target.statement:
+        rung = target.statement.guarantee.rungs[target.statement.released_rung]
+        event, delta = rung.plan.event, rung.proved.delta
+        if not (users and rung.plan.method):
+            event = replace(event, group_size=event.group_size * repeats)
+    else:
+        return None
+    return Claim(accounting.epsilon([event], delta), delta, event.group_size, event)
