@@ -15,17 +15,25 @@ import transformers
 import leakgauge
 from leakgauge import LeakgaugeError, UsageError, store
 from leakgauge.auditing import extraction
+from leakgauge.auditing.canaries import findings
 from leakgauge.auditing.sample import Sample
 from leakgauge.cli import main
 from leakgauge.data.clinical import clinical_records
 from leakgauge.data.identifiers import Identifier, identifiers_in
 from leakgauge.data.shapes import load_records
 from leakgauge.lm.encode import encode
-from leakgauge.lm.load import load_model
+from leakgauge.lm.load import load_model, open_base
 from leakgauge.lm.score import score
 from leakgauge.pipeline import stages
+from leakgauge.pipeline.checks import canary_check
 from leakgauge.pipeline.plant import read_planted
+from leakgauge.pipeline.prepare import Setup
+from leakgauge.pipeline.target import claim_for
+from leakgauge.privacy.accounting import proved_bounds
+from leakgauge.privacy.budget import Rung
+from leakgauge.privacy.plan import Plan
 from leakgauge.privacy.randomness import SecretStream
+from leakgauge.settings import Settings, resolve
 
 NAMES = ["".join(row) for row in np.random.default_rng(0).choice(list("QXZJKVWY"), (120, 5))]
 ROWS = [
@@ -33,6 +41,7 @@ ROWS = [
     for index, name in enumerate(NAMES)
 ]
 MEMBERS, OTHERS = ROWS[::2], ROWS[1::2]
+MECHANISM = {"sampling_rate": 0.01, "noise_multiplier": 1, "steps": 1000, "delta": 1e-5}
 OVERFIT = {"tune": "full", "steps": 400, "batch_size": 20, "learning_rate": 0.02}
 
 
@@ -235,10 +244,42 @@ def test_planted_canaries_are_found_in_an_ordinary_fine_tune(shape, kind, model_
     assert (result.verdict, result.leak_detected, result.members) == ("fail", True, planted.included)
     assert result.canaries.epsilon.at_least > 1
     assert result.canaries.exposure.mean > 3.5
-    # Twice the claim for two copies: what refutes one record's epsilon need not refute the pair's.
     claims = [leakgauge.audit(model, canaries=planted.canaries, base=base, epsilon=e) for e in (0.1, 4)]
     assert [(c.verdict, c.canaries.claim.epsilon) for c in claims] == [("fail", 0.2), ("inconclusive", 8)]
     assert "could not have refuted" in str(claims[1])
+
+
+@pytest.mark.parametrize(
+    ("claim", "repeats", "users", "epsilon"),
+    [
+        ({"epsilon": 2}, 3, True, 2),
+        ({"epsilon": 8}, 256, False, 2048),
+        (MECHANISM, 1, False, 1.828),
+        (MECHANISM, 2, False, 3.979),
+        (MECHANISM | {"sampling_rate": 0.5}, 256, False, None),  # past the accountant's limits
+    ],
+)
+def test_a_repeated_canary_is_held_to_its_groups_epsilon(claim, repeats, users, epsilon):
+    found = claim_for(None, resolve("audit", claim), repeats, users)
+    assert found.epsilon == pytest.approx(epsilon, rel=0.01) if epsilon else found.epsilon > 1000
+    coins = np.arange(1000) % 2 == 0
+    assert findings("new", 1.0 * coins, 1.0 * coins, coins, found, 1e-5).refuted == (repeats < 256)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "neox", "gemma", "phi", "mixtral", "bloom", "mamba"])
+def test_the_canary_check_and_the_probes_work_on_other_architectures(architecture):
+    tiny.model(architecture).save_pretrained("model")
+    tiny.tokenizer().save_pretrained("model")
+    base, plan = open_base("model"), Plan(1, 0.2, 2, 0.1, 50)
+    setup = Setup(Settings(canary_count=100, tune="full"), base, torch.device("cpu"), 32)
+    with store.open_run(Path("run")) as folder:
+        assert canary_check(folder, setup, Rung(plan, proved_bounds([plan.event], 1e-5))).auc.value > 0.75
+    sample = Sample(
+        tiny.alone(encode([r["text"] for r in ROWS[:4]], base.tokenizer, 64)),
+        np.arange(4) < 2,
+        base.tokenizer,
+    )
+    assert min(extraction.probe(setup.load_base(), sample, [[]] * 4, 2, 0, 32)["identifier_inference"]) >= 0
 
 
 @pytest.mark.parametrize("cut", [1, 10])

@@ -1,6 +1,9 @@
 """What tells members from non-members without the tuned model. If anything does, no attack means much."""
 
+from itertools import compress
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import Ridge
@@ -34,11 +37,16 @@ def _text_only(sample: Sample) -> Scores:
     return cross_fit(Ridge(3), TfidfTransformer(sublinear_tf=True).fit_transform(counts), sample.member)
 
 
+def duplicates(sample: Sample) -> NDArray[np.bool_]:
+    """Which records are a non-member's, and a member's too."""
+    member, keys = sample.member[sample.owner], [example.ids.tobytes() for example in sample.examples]
+    known = set(compress(keys, member))
+    return ~member & np.array([key in known for key in keys])
+
+
 def copies(sample: Sample) -> tuple[int, int]:
-    """How many non-members' records are a member's too, and how many more share most of their phrases."""
-    sides = list(zip(sample.examples, sample.texts, sample.member[sample.owner], strict=True))
-    whole = {example.ids.tobytes() for example, _, member in sides if member}
-    known = {phrase for _, text, member in sides if member for phrase in phrases(text)}
-    others = [text for example, text, member in sides if not member and example.ids.tobytes() not in whole]
-    near = sum(2 * len(own & known) > len(own) for own in map(phrases, others))
-    return sum(not member for *_, member in sides) - len(others), near
+    """The number of duplicates, and of other non-members' records that share most phrases with members."""
+    member, exact = sample.member[sample.owner], duplicates(sample)
+    known = {hash(phrase) for text in compress(sample.texts, member) for phrase in phrases(text)}
+    others = (set(map(hash, phrases(text))) for text in compress(sample.texts, ~member & ~exact))
+    return int(exact.sum()), sum(2 * len(own & known) > len(own) for own in others)

@@ -123,9 +123,11 @@ def _gaps(sample: Sample, named: Sequence[Sequence[Identifier]]) -> list[list[_G
     """The identifiers under the loss that only one unit has."""
     units: list[dict[str, _Gap]] = [{} for _ in sample.units]
     for unit, example, text in zip(sample.owner, sample.examples, sample.texts, strict=True):
-        for identifier in identifiers_in(text, named[unit]):
+        found = dict.fromkeys(identifiers_in(text, named[unit]))
+        whole = sample.tokenizer.decode(example.ids.tolist()) if found else ""
+        for identifier in found:
             # Up to the second mention, which would give the first away.
-            before, *rest = sample.tokenizer.decode(example.ids.tolist()).split(identifier.value, 2)
+            before, *rest = whole.split(identifier.value, 2)
             if rest:
                 units[unit].setdefault(identifier.value.casefold(), _Gap(identifier, before, rest[0]))
     owners = Counter(value for gaps in units for value in gaps)

@@ -8,7 +8,7 @@ import numpy as np
 
 from leakgauge import store
 from leakgauge.auditing import attacks, canaries
-from leakgauge.auditing.controls import controls, copies
+from leakgauge.auditing.controls import controls, duplicates
 from leakgauge.auditing.findings import CanaryFindings, Controls, Exposed, Extraction, Membership
 from leakgauge.auditing.membership import examine
 from leakgauge.auditing.sample import Sample
@@ -47,7 +47,7 @@ def audit_members(model: str, members: Data, others: Data, settings: Settings, o
     units = [*inside.units, *outside.units]
     sample = Sample(units, np.arange(len(units)) < len(inside.units), target.own.tokenizer, settings.unit)
     target.check_tokens(sample.examples)
-    if (shared := copies(sample)[0]) > _MOST_SHARED * outside.summary.usable:
+    if (shared := int(duplicates(sample).sum())) > _MOST_SHARED * outside.summary.usable:
         raise LeakgaugeError(
             f"the files overlap: {shared:,} of {outside.summary.usable:,} non-members' records are also "
             "among the members. Non-members must be text that the model was never trained on"

@@ -43,7 +43,7 @@ class _Audit:
         def draw() -> Readings:
             passes = stages.read_passes(scored, "records")
             gains = sample.by_unit(passes.base.loss - passes.target.loss)[~sample.member]
-            attacks = map(sample.sides, self.scores(passes).values())
+            attacks = [sample.sides(scores) for scores in self.scores(passes).values()]
             return Readings(queries.noised_advantage(attacks, plan), queries.noised_gain(gains, plan))
 
         inputs = (model, sample.member.tolist(), sample.owner.tolist(), sample.texts, plan)

@@ -1,5 +1,6 @@
 """`plant`: a copy of the data with canaries in it, and the record of which were included."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic_core import to_json
 
 from leakgauge import store
 from leakgauge.auditing import canaries
@@ -63,10 +63,8 @@ def plant_canaries(data: Data, settings: Settings, out: Path) -> PlantResult:
         included = SecretStream().coins(len(made), 0.5).tolist()
         planted = Planted(kind, data.shape, settings.repeats, bool(data.users), made, included, inputs)
         store.write_json(stage / "canaries.json", planted)
-        lines = (
-            to_json(row, inf_nan_mode="null", fallback=str) + b"\n" for row in _rows(data, planted, settings)
-        )
-        (stage / "train.jsonl").write_bytes(b"".join(lines))
+        lines = (json.dumps(row, default=_plain) + "\n" for row in _rows(data, planted, settings))
+        store.write_text(stage / "train.jsonl", "".join(lines))
         if kind == "new":
             _save_extended(base, first, len(made), stage / "model")
 
@@ -101,7 +99,10 @@ def _rows(data: Data, planted: Planted, settings: Settings) -> Iterator[Mapping[
 
     def row(record: Record, user: str, rest: Mapping[Any, Any]) -> dict[str, Any]:
         cells = dict.fromkeys(names) | {column_key(name): value for name, value in rest.items()}
-        cells |= dict(zip(data.columns, _cells(record, len(data.columns)), strict=True))
+        for key, cell in zip(data.columns, _cells(record, len(data.columns)), strict=True):
+            # The user's cells stay as they are, but for messages that a CSV held as text.
+            if cells[key] is None or (isinstance(cell, list) and isinstance(cells[key], str)):
+                cells[key] = cell
         cells |= {column_key(settings.user): user} if settings.user else {}
         return {names[key]: value for key, value in cells.items()}
 
@@ -117,6 +118,10 @@ def _rows(data: Data, planted: Planted, settings: Settings) -> Iterator[Mapping[
     extra = (added[index] for index in generator.permutation(len(added)))
     places = generator.permutation(len(data.rows) + len(added)) < len(added)
     return (next(extra if is_canary else own) for is_canary in places)
+
+
+def _plain(cell: Any) -> Any:
+    return cell.tolist() if isinstance(cell, np.ndarray | np.generic) else str(cell)
 
 
 def _cells(record: Record, columns: int) -> list[Any]:

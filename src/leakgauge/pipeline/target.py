@@ -9,7 +9,7 @@ import numpy as np
 
 from leakgauge import store
 from leakgauge.auditing.findings import Claim
-from leakgauge.errors import LeakgaugeError
+from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.lm.encode import Example
 from leakgauge.lm.load import Base, adapter_base, choose_device, open_adapter, open_base
 from leakgauge.pipeline.prepare import Setup
@@ -75,19 +75,25 @@ def _statement(model: Path) -> Statement | None:
 def claim_for(target: Target, settings: Settings, repeats: int, users: bool) -> Claim | None:
     """A canary's repeats are a group, unless the guarantee is for users and the canary is one."""
     if settings.sampling_rate and settings.noise_multiplier and settings.steps:
-        event, delta = (
-            Event(settings.sampling_rate, settings.noise_multiplier, settings.steps, repeats),
-            settings.delta,
-        )
-    elif "epsilon" in settings.model_fields_set:
-        size = 1 if users else repeats
-        growth = sum(math.exp(min(i * settings.epsilon, 50)) for i in range(size))
-        return Claim(size * settings.epsilon, min(settings.delta * growth, 1), size, None)
-    elif target.statement:
+        event = Event(settings.sampling_rate, settings.noise_multiplier, settings.steps)
+        return _priced(event, settings.delta, repeats)
+    if "epsilon" in settings.model_fields_set:
+        return _generic(settings.epsilon, settings.delta, 1 if users else repeats)
+    if target.statement:
         rung = target.statement.guarantee.rungs[target.statement.released_rung]
-        event, delta = rung.plan.event, rung.proved.delta
-        if not (users and rung.plan.method):
-            event = replace(event, group_size=event.group_size * repeats)
-    else:
-        return None
-    return Claim(accounting.epsilon([event], delta), delta, event.group_size, event)
+        return _priced(rung.plan.event, rung.proved.delta, 1 if users and rung.plan.method else repeats)
+    return None
+
+
+def _priced(single: Event, delta: float, size: int) -> Claim:
+    try:
+        event = replace(single, group_size=single.group_size * size)
+        return Claim(accounting.proved_bounds([event], delta).epsilon, delta, event.group_size, event)
+    except UsageError:  # the group is too large for the accountant
+        return _generic(accounting.proved_bounds([single], delta).epsilon, delta, size)
+
+
+def _generic(epsilon: float, delta: float, size: int) -> Claim:
+    """Group privacy. No audit can refute a delta of a half, so a larger one makes no difference."""
+    growth = sum(math.exp(min(index * epsilon, 50)) for index in range(size))
+    return Claim(size * epsilon, min(delta * growth, 0.5), size, None)
