@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from safetensors.numpy import load_file, save_file
 
 from leakgauge.auditing import canaries, statistics
@@ -15,7 +16,6 @@ from leakgauge.auditing.findings import CanaryFindings, Claim, PositiveControl
 from leakgauge.auditing.sample import Sample
 from leakgauge.data.clinical import clinical_records
 from leakgauge.lm.encode import Example, encode
-from leakgauge.lm.load import add_tokens
 from leakgauge.lm.score import score
 from leakgauge.lm.stats import Passes
 from leakgauge.pipeline import stages
@@ -56,21 +56,21 @@ def positive_control(folder: RunFolder, setup: Setup) -> Control:
 def canary_check(folder: RunFolder, setup: Setup, rung: Rung) -> CanaryFindings:
     """Runs the rung's mechanism, through the same training code, on new-token canaries and nothing else.
 
-    Each canary has a row of the head to itself, so the head trains here even under LoRA.
-    The model is then dropped.
+    The model gets a blank head with a row for each canary, which trains even under LoRA. A canary's whole
+    gradient then falls in its own row, the worst case for privacy. The model is dropped afterwards.
     """
-    plan, tokenizer, count = rung.plan, setup.base.tokenizer, setup.settings.canary_count
+    plan, count = rung.plan, setup.settings.canary_count
     # The rate only has to keep the model near its start, where a token's likelihood follows its gradient.
-    recipe = Recipe(plan, 1e-3 / plan.steps**0.5, setup.settings.rank, 0)
-    prompt, first = tokenizer("is", add_special_tokens=False).input_ids[-1], len(tokenizer)
-    examples = [
-        Example(np.array([prompt, first + i], np.int32), np.array([False, True])) for i in range(count)
-    ]
+    recipe = Recipe(plan, 1e-4 / plan.steps**0.5, setup.settings.rank, 0)
+    prompt = setup.base.tokenizer("is", add_special_tokens=False).input_ids[-1]
+    examples = [Example(np.array([prompt, i], np.int32), np.array([False, True])) for i in range(count)]
     repeats = plan.cap if plan.method == "els" else min(plan.cap, 4)  # under ULS they average to one
 
     def build(stage: Path) -> None:
         included, model = SecretStream().coins(count, 0.5), setup.load_base()
-        add_tokens(model, first, count)
+        head = torch.nn.Linear(model.get_output_embeddings().in_features, count, False, setup.device)
+        torch.nn.init.zeros_(head.weight)
+        model.set_output_embeddings(head)
         units = [[examples[i]] * repeats for i in np.flatnonzero(included)]
         model = stages.fit_model(stage, setup, model, units, recipe, "on canaries", head=True)
         found = score(model, examples, "scoring canaries").log_prob

@@ -183,7 +183,11 @@ def fit_model(
 ) -> Model:
     tokenizer, length = setup.base.tokenizer, setup.max_length
     trainable = make_trainable(model, recipe.lora_r, recipe.seed, head)
-    check = self_check(trainable, encode(PROBES, tokenizer, length), setup.bf16, length)
+    rows = len(
+        model.get_output_embeddings().weight
+    )  # the canary check's head is narrower than the vocabulary
+    probes = [replace(probe, ids=probe.ids % rows) for probe in encode(PROBES, tokenizer, length)]
+    check = self_check(trainable, probes, setup.bf16, length)
     if check.note:
         log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
     rate = recipe.learning_rate or default_rate(trainable, tokenizer, recipe.plan)
