@@ -161,8 +161,8 @@ def test_a_trainer_that_leaks_is_caught_and_blocked(model_folder, monkeypatch):
     real = stages.fit
     plain = Ordinary(batch_size=50, steps=500, seed=0)
 
-    def fit(gradients, plan, rate, label, saved):
-        return real(gradients, *((plain, 0.01) if "epsilon" in label else (plan, rate)), label, saved)
+    def fit(gradients, plan, rate, label, *rest):
+        return real(gradients, *((plain, 0.01) if "epsilon" in label else (plan, rate)), label, *rest)
 
     monkeypatch.setattr(stages, "fit", fit)
     generator = np.random.default_rng(0)

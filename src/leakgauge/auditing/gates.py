@@ -46,8 +46,8 @@ def _advantage_margins(plan: GaugePlan) -> tuple[float, float]:
 
 def advantage_resolution(plan: GaugePlan) -> float:
     """The upper bound that a model with no leak typically gets: the least limit that measuring can meet."""
-    # Searching thresholds and attacks finds about 1.75 standard deviations in pure chance.
-    chance = 1.75 * sampling_deviation(plan.member_floor, plan.held_out_floor)
+    # Searching thresholds and attacks finds about 2 standard deviations in pure chance.
+    chance = 2 * sampling_deviation(plan.member_floor, plan.held_out_floor)
     return min(1.0, chance + _advantage_margins(plan)[1])
 
 

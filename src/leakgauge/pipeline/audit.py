@@ -1,7 +1,8 @@
 """`audit`: every attack on one model, from its members and non-members or from planted canaries."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from leakgauge import store
 from leakgauge.auditing import attacks, canaries
 from leakgauge.auditing.controls import controls, duplicates
-from leakgauge.auditing.findings import CanaryFindings, Controls, Exposed, Extraction, Membership
+from leakgauge.auditing.findings import CanaryFindings, Controls, Extraction
 from leakgauge.auditing.membership import examine
 from leakgauge.auditing.sample import Sample
 from leakgauge.data.shapes import Data
-from leakgauge.errors import LeakgaugeError, UsageError
+from leakgauge.errors import LeakgaugeError
 from leakgauge.lm.encode import Example
 from leakgauge.lm.stats import Passes
 from leakgauge.pipeline import design, stages
@@ -32,11 +33,30 @@ _MOST_SHARED = 0.2  # of the non-members' records; real text repeats less, so mo
 _PREFIX_TOKENS = 48
 
 
+@dataclass(frozen=True)
+class _Audit:
+    folder: RunFolder
+    setup: Setup
+    target: Target
+    sample: Sample
+
+    def read(self, examples: Sequence[Example], paired: bool) -> Passes:
+        tuned, corpora = replace(self.target.tuned, paired=paired), {"records": examples}
+        return stages.read_passes(
+            stages.scores(self.folder, self.setup, tuned, corpora, "the model"), "records"
+        )
+
+    @cached_property
+    def passes(self) -> Passes:
+        passes = self.read(self.sample.examples, self.target.base is not None)
+        if not np.isfinite(passes.shift).all():
+            raise LeakgaugeError("the model's predictions on these records are not finite")
+        return passes
+
+
 def audit_members(model: str, members: Data, others: Data, settings: Settings, out: Path) -> AuditResult:
     _check_sides(members, others)
     target = open_target(model, settings.base)
-    if settings.reference_models and not target.base:
-        raise UsageError("reference models are tuned from the base model; give --base")
     setup = target.setup(settings)
     inside, outside = (encode_units(data, replace(setup, base=target.own)) for data in (members, others))
     if min(len(inside.units), len(outside.units)) < LEAST_UNITS:
@@ -52,24 +72,20 @@ def audit_members(model: str, members: Data, others: Data, settings: Settings, o
             f"the files overlap: {shared:,} of {outside.summary.usable:,} non-members' records are also "
             "among the members. Non-members must be text that the model was never trained on"
         )
-    notes = [f"Members: {n}" for n in inside.summary.notes] + [
-        f"Non-members: {n}" for n in outside.summary.notes
-    ]
+    sides = (("Members", inside), ("Non-members", outside))
+    notes = [f"{name}: {note}" for name, side in sides for note in side.summary.notes]
     if members.person_column:
         notes.append(
             f"The column {members.person_column[:40]!r} looks like a person's id; --user audits people."
         )
 
     with store.open_run(out) as folder:
-        passes, scores = _attack(folder, setup, target, sample)
-        if not settings.quick:
-            scores |= _recall(folder, setup, target, sample, passes)
+        audit, probes = _Audit(folder, setup, target, sample), 0 if settings.quick else settings.probes
+        scores = _attack(audit) | ({} if settings.quick else _recall(audit))
         named = [*inside.identifiers, *outside.identifiers]
-        probes = 0 if settings.quick else settings.probes
-        extracted = stages.extract(folder, setup, target.tuned, sample, passes, named, probes)
-        checked = controls(sample, passes.base if target.base else None)
-        found = examine(scores, passes, sample)
-        return _finish(folder, setup, target, sample, passes, *found, checked, extracted, None, notes)
+        extracted = stages.extract(folder, setup, target.tuned, sample, audit.passes, named, probes)
+        checked = controls(sample, audit.passes.base if target.base else None)
+        return _finish(audit, scores, notes, checked, extracted, None)
 
 
 def audit_canaries(model: str, root: Path, settings: Settings, out: Path) -> AuditResult:
@@ -84,15 +100,16 @@ def audit_canaries(model: str, root: Path, settings: Settings, out: Path) -> Aud
     sample = Sample([[example] for example in examples], np.array(planted.included), tokenizer)
     claim = claim_for(target, settings, planted.repeats, planted.users)
     with store.open_run(out) as folder:
-        passes, scores = _attack(folder, setup, target, sample)
+        audit = _Audit(folder, setup, target, sample)
+        scores, own = _attack(audit), audit.passes.target
         # One attack guesses, named beforehand: choosing it by the coins would void the bounds.
-        guesser, totals = scores.get("reference", scores["loss"]), passes.target.sum(passes.target.log_prob)
-        found = canaries.findings(planted.kind, guesser, totals, sample.member, claim, settings.delta)
+        guesser = scores.get("reference", scores["loss"])
+        found = canaries.findings(
+            planted.kind, guesser, own.sum(own.log_prob), sample.member, claim, settings.delta
+        )
         if new and target.adapter:
             found = replace(found, refutable=False)  # its embeddings were most likely frozen
-        return _finish(
-            folder, setup, target, sample, passes, examine(scores, passes, sample)[0], (), None, {}, found, []
-        )
+        return _finish(audit, scores, [], None, {}, found)
 
 
 def _check_sides(members: Data, others: Data) -> None:
@@ -102,18 +119,12 @@ def _check_sides(members: Data, others: Data) -> None:
         raise LeakgaugeError(f"the files overlap: {len(both):,} user(s) are both members and non-members")
 
 
-def _attack(
-    folder: RunFolder, setup: Setup, target: Target, sample: Sample
-) -> tuple[Passes, dict[str, Scores]]:
-    stage = stages.scores(folder, setup, target.tuned, {"records": sample.examples}, "the model")
-    passes = stages.read_passes(stage, "records")
-    if not np.isfinite(passes.shift).all():
-        raise LeakgaugeError("the model's predictions on these records are not finite")
-    scores = attacks.attack_scores(passes, sample)
-    scores = scores if target.base else {name: scores[name] for name in attacks.ONE_PASS}
-    if setup.settings.reference_models:
-        scores |= _reference_attacks(folder, setup, sample, scores["loss"])
-    return passes, scores
+def _attack(audit: _Audit) -> dict[str, Scores]:
+    scores = attacks.attack_scores(audit.passes, audit.sample)
+    scores = scores if audit.target.base else {name: scores[name] for name in attacks.ONE_PASS}
+    if audit.setup.settings.reference_models:
+        scores |= _reference_attacks(audit.folder, audit.setup, audit.sample, scores["loss"])
+    return scores
 
 
 def _reference_attacks(folder: RunFolder, setup: Setup, sample: Sample, target: Scores) -> dict[str, Scores]:
@@ -132,9 +143,8 @@ def _reference_attacks(folder: RunFolder, setup: Setup, sample: Sample, target: 
     return attacks.reference_attacks(target, np.array(references), trained)
 
 
-def _recall(
-    folder: RunFolder, setup: Setup, target: Target, sample: Sample, passes: Passes
-) -> dict[str, Scores]:
+def _recall(audit: _Audit) -> dict[str, Scores]:
+    setup, sample, plain = audit.setup, audit.sample, audit.passes.target
     chunks = [chunk for example in sample.examples for chunk in example.chunks]
     room = setup.base.fitted(setup.max_length + _PREFIX_TOKENS) - max(len(chunk.ids) for chunk in chunks)
     if room <= 0:
@@ -143,28 +153,21 @@ def _recall(
     prefix = np.concatenate([sample.units[unit][0].ids[: _PREFIX_TOKENS // 2] for unit in shots])[:room]
     unscored = np.zeros(len(prefix), np.bool_)
     prefixed = [Example(np.append(prefix, chunk.ids), np.append(unscored, chunk.scored)) for chunk in chunks]
-    stage = stages.scores(
-        folder, setup, replace(target.tuned, paired=False), {"prefixed": prefixed}, "the model"
-    )
-    stats = replace(stages.read_passes(stage, "prefixed").target, counts=passes.target.counts)
-    scores = attacks.recall(passes.target, stats, sample)
+    scores = attacks.recall(plain, replace(audit.read(prefixed, False).target, counts=plain.counts), sample)
     scores[shots] = np.median(scores)  # the prefix gives its own records away
     return {"recall": scores}
 
 
 def _finish(
-    folder: RunFolder,
-    setup: Setup,
-    target: Target,
-    sample: Sample,
-    passes: Passes,
-    membership: Membership,
-    exposed: Sequence[Exposed],
+    audit: _Audit,
+    scores: dict[str, Scores],
+    notes: list[str],
     checked: Controls | None,
     extracted: dict[str, Extraction],
     planted: CanaryFindings | None,
-    notes: list[str],
 ) -> AuditResult:
+    setup, target, sample, passes = audit.setup, audit.target, audit.sample, audit.passes
+    membership, exposed = examine(scores, passes, sample)
     if target.base and float(passes.divergence.mean()) < 1e-6:
         notes = [*notes, "The model predicts exactly as its base model does. Check that it is the tuned one."]
     confounded = checked is not None and checked.confounded
@@ -186,12 +189,12 @@ def _finish(
         members=int(sample.member.sum()),
         non_members=int((~sample.member).sum()),
         notes=tuple(notes),
-        report=folder.private / "audit.html",
+        report=audit.folder.private / "audit.html",
         settings=setup.settings.model_dump(mode="json")
         | {"model": target.own.name, "revision": target.own.revision},
         versions=versions(),
     )
     verdict, summary = verdicts.judge_audit(result, setup.settings.max_advantage)
     result = replace(result, verdict=verdict, summary=summary)
-    write_reports(result, exposed)
+    write_reports(result, () if planted else exposed)
     return result

@@ -23,7 +23,7 @@ from leakgauge.privacy.budget import Guarantee
 from leakgauge.progress import log
 from leakgauge.reporting.results import Design
 from leakgauge.store import RunFolder
-from leakgauge.training.loop import Gradients, fit
+from leakgauge.training.loop import MOMENTUM, Gradients, fit
 from leakgauge.training.recipe import Recipe, TrainingLog
 from leakgauge.training.selfcheck import PROBES, self_check
 from leakgauge.training.tolerance import default_rate
@@ -179,10 +179,10 @@ def fit_model(
     recipe: Recipe,
     label: str,
     checkpoint: Path | None = None,
-    head: bool = False,
+    for_canaries: bool = False,
 ) -> Model:
     tokenizer, length = setup.base.tokenizer, setup.max_length
-    trainable = make_trainable(model, recipe.lora_r, recipe.seed, head)
+    trainable = make_trainable(model, recipe.lora_r, recipe.seed, head=for_canaries)
     rows = len(
         model.get_output_embeddings().weight
     )  # the canary check's head is narrower than the vocabulary
@@ -191,7 +191,11 @@ def fit_model(
     if check.note:
         log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
     rate = recipe.learning_rate or default_rate(trainable, tokenizer, recipe.plan)
-    speed = fit(Gradients(trainable, units, check), recipe.plan, rate, f"training {label}", checkpoint)
+    # Momentum lets the first steps outweigh the last, and so hides part of what the mechanism released.
+    momentum = 0.0 if for_canaries else MOMENTUM
+    speed = fit(
+        Gradients(trainable, units, check), recipe.plan, rate, f"training {label}", checkpoint, momentum
+    )
     recipe = replace(recipe, learning_rate=rate)
     store.write_json(stage / "training.json", TrainingLog(recipe, check, setup.device.type, speed))
     return trainable.model

@@ -31,6 +31,8 @@ class Target:
         return Tuned(self.own.name, self.own.revision, paired=self.base is not None)
 
     def setup(self, settings: Settings) -> Setup:
+        if settings.reference_models and not self.base:
+            raise UsageError("reference models are tuned from the base model; give --base")
         length = (self.base or self.own).fitted(self.own.fitted(settings.max_length))
         base = replace(self.base or self.own, tokenizer=self.own.tokenizer)
         return Setup(settings, base, choose_device(settings.device), length)

@@ -23,6 +23,7 @@ from leakgauge.training.recipe import Ordinary, SelfCheck
 from leakgauge.training.units import Unit, length, split, unit_of
 from leakgauge.training.weights import Trainable
 
+MOMENTUM = 0.9
 _CHECKPOINT_SECONDS = 120
 _Step = Callable[[GradientSource, torch.Tensor], None]
 
@@ -66,13 +67,16 @@ def fit(
     learning_rate: float,
     description: str,
     saved: Path | None = None,
+    momentum: float = MOMENTUM,
 ) -> float:
     """Train in place, with Adam and a rate that falls linearly to zero. Returns tokens per second.
 
     `saved` is a checkpoint to resume from, if it is there, and to keep up to date.
     """
     total = gradients.trainable.attach_gradient()
-    optimizer = torch.optim.Adam(list(gradients.trainable.spans), learning_rate, fused=True)
+    optimizer = torch.optim.Adam(
+        list(gradients.trainable.spans), learning_rate, (momentum, 0.999), fused=True
+    )
     first = checkpoint.restore(saved, optimizer) if saved and saved.exists() else 0
     if isinstance(plan, Plan):
         rest = replace(plan, steps=plan.steps - first)
