@@ -201,3 +201,9 @@ def test_a_column_of_repeated_ids_is_noticed(name, value, stops):
     repeated, unique = ([{name: value.format(i % n), "text": "a"} for i in range(40)] for n in (20, 40))
     assert load_records(repeated).person_column == (name if stops else None)
     assert load_records(unique).person_column is None
+
+
+@pytest.mark.parametrize("title", ["", "Ward 3\n"])
+def test_semicolons_win_although_every_text_has_one_comma(title):
+    Path("a.csv").write_text(title + "Name;Note\nA;Has gout, lives in town\nB;Has asthma, lives by the sea\n")
+    assert load_records("a.csv").records == ["Has gout, lives in town", "Has asthma, lives by the sea"]

@@ -72,7 +72,7 @@ def _header_index(rows: Rows, expected: Collection[str]) -> int:
     return next((i for i, cells in top if _names_a_column(cells, expected)), top[0][0] if top else 0)
 
 
-def _fit(text: str, dialect: dict[str, Any], expected: Collection[str]) -> tuple[bool, bool, bool]:
+def _fit(text: str, dialect: dict[str, Any], expected: Collection[str]) -> tuple[bool, bool, bool, int]:
     """How well a dialect reads the first rows; better fits compare greater."""
     rows: Rows = []
     parsed = False
@@ -80,15 +80,16 @@ def _fit(text: str, dialect: dict[str, Any], expected: Collection[str]) -> tuple
         rows.extend(islice(_rows(text[: 1 << 24], dialect), _SAMPLE_ROWS))
         parsed = True
     if not rows:
-        return False, False, False
+        return False, False, False, 0
     start = _header_index(rows, expected)
     header = rows[start][1]
     # Other quoting rules must explain the header or the tabs, or they would hide a stray quote.
     if dialect.get("quotechar") == "'" and f"'{header[-1]}'" not in text[: 1 << 16]:
-        return False, False, False
+        return False, False, False, 0
     regular = parsed and all(_fits(cells, header) for _, cells in rows[start:])
     return (
         _names_a_column(header, expected),
         len(header) > 1,
         regular and (len(header) > 1 or "quotechar" in dialect),
+        -start,  # the wrong separator makes the header look like a title
     )
