@@ -157,7 +157,9 @@ def test_a_model_that_saw_neither_side_passes_only_with_enough_records_and_its_b
 
 
 def test_a_confounded_audit_is_inconclusive_whatever_the_attacks_say(leaky, model_folder):
-    result = leakgauge.audit(leaky, MEMBERS, clinical_records(60, 0), base=model_folder, quick=True)
+    others = [{"name": "Nobody", "text": text} for text in clinical_records(60, 0)]
+    result = leakgauge.audit(leaky, MEMBERS, others, base=model_folder, quick=True, identifiers="name")
+    assert result.notes[0].startswith("Non-members: No value of 'name' appears")
     assert (result.verdict, result.confounded, result.leak_detected) == ("inconclusive", True, False)
 
 

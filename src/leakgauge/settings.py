@@ -188,6 +188,7 @@ DEMO_DEFAULTS: dict[str, Any] = {
     "tune": "full",
     "ladder": (8, 2, 0.5),
     "holdout": 0.5,
+    "probes": 8,
     "delta": 1e-5,
     "public_count": True,
     "out": Path("leakgauge-demo"),

@@ -41,7 +41,7 @@ def duplicates(sample: Sample) -> NDArray[np.bool_]:
     """Which records are a non-member's, and a member's too."""
     member, keys = sample.member[sample.owner], [example.ids.tobytes() for example in sample.examples]
     known = set(compress(keys, member))
-    return ~member & np.array([key in known for key in keys])
+    return np.array([not own and key in known for key, own in zip(keys, member, strict=True)])
 
 
 def copies(sample: Sample) -> tuple[int, int]:

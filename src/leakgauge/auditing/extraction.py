@@ -63,10 +63,10 @@ def probe(
 ) -> dict[str, Outcome]:
     """Free samples, and attacks on the identifiers (Lukas et al. 2023) of up to `probes` units a side."""
     generator, gaps = np.random.default_rng(seed), _gaps(sample, named)
-    # Openings come from both sides alike. Plain text has only its start token.
+    # Openings come from both sides alike.
     drawn = (sample.examples[index] for index in generator.integers(len(sample.examples), size=4 * probes))
     room = min(_CONTEXT_TOKENS, max_length // 2)
-    openings = [example.ids[: example.scored.argmax()][-room:].tolist() for example in drawn]
+    openings = [_opening(example, number % 2 == 1)[-room:] for number, example in enumerate(drawn)]
     samples = generate(model, sample.tokenizer, openings, min(_SAMPLE_TOKENS, max_length // 2), seed)
     spoken = [words(text) for text in samples]
     outcomes = {"sampling": _sampled(spoken, _own_phrases(sample))}
@@ -94,6 +94,12 @@ def compare(
         )
         found[name] = Extraction(members, others, p_value, p_value <= EXTRACTION_ALPHA / len(target))
     return found
+
+
+def _opening(example: Example, bare: bool) -> list[int]:
+    """The prompt, or a plain text's start token; if `bare`, its first token, as other trainers add none."""
+    start = int(example.scored.argmax())
+    return list(example.ids[1:2].tolist() if bare and start == 1 else example.ids[:start].tolist())
 
 
 def _outcome(hit: Sequence[bool] | NDArray[np.bool_], tried: Sequence[bool] | NDArray[np.bool_]) -> Outcome:

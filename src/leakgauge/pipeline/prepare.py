@@ -96,7 +96,7 @@ def encode_units(data: Data, setup: Setup) -> Encoded:
         sum(len(example.ids) for example in encoded),
         sum(example.cut > 0 for example in encoded),
         sum(example.cut for example in encoded),
-        (*data.notes, *_length_notes(encoded, setup.max_length, settings)),
+        (*data.notes, *_length_notes(encoded, setup.max_length, settings), *_identifier_notes(data, named)),
     )
     return Encoded(
         [[encoded[index] for index in unit] for unit in units],
@@ -126,6 +126,13 @@ def _length_notes(encoded: Sequence[Example], max_length: int, settings: Setting
         )
     if emptied := sum(not len(example.ids) for example in encoded):
         yield f"{emptied:,} record(s) have no scored token left and are not used."
+
+
+def _identifier_notes(data: Data, named: Sequence[Sequence[Identifier]]) -> Iterator[str]:
+    for column in zip(*named, strict=True):
+        pairs = zip(column, data.records, strict=True)
+        if not any(cell.value and cell.value.lower() in str(record).lower() for cell, record in pairs):
+            yield f"No value of {column[0].kind!r} appears in its record's text, so none is attacked."
 
 
 def _unit_notes(units: Units, settings: Settings) -> Iterator[str]:

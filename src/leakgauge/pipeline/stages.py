@@ -143,7 +143,8 @@ def extract(
         found = {"recitation": extraction.recited(stats, sample)}
         if probes:
             inputs = (setup.base.revision, weights, fingerprint(sample.units), sample.member.tolist(), named)
-            found |= load_file(folder.stage("probes", (inputs, probes, seed), build) / "outcomes.safetensors")
+            stored = load_file(folder.stage("probes", (inputs, probes, seed), build) / "outcomes.safetensors")
+            found |= {name: stored[name] for name in sorted(stored, reverse=True)}
         return found
 
     target = outcomes(passes.target, tuned.digest, lambda: load_tuned(setup.base, tuned.name, setup.device))
