@@ -19,5 +19,5 @@ def bar(description: str, total: int, unit: str) -> "tqdm[NoReturn]":
         smoothing=0.05,
         mininterval=0.2 if sys.stderr.isatty() else 20,
         maxinterval=60,
-        disable=log.level > logging.INFO,
+        disable=log.level > logging.INFO or not total,
     )
