@@ -16,7 +16,7 @@ from scipy import stats
 from tabulate import tabulate
 
 import leakgauge
-from leakgauge.auditing import extraction
+from leakgauge.auditing import excess, extraction
 from leakgauge.auditing.attacks import attack_scores
 from leakgauge.auditing.controls import controls
 from leakgauge.auditing.membership import examine
@@ -46,7 +46,8 @@ def main():
     passes = score_pair(*models, pool.examples, "")
     scores, alarms = attack_scores(passes, pool), []
     outcomes = [
-        extraction.probe(model, pool, [[]] * len(units), 8, 0, 512) | {"": extraction.recited(side, pool)}
+        extraction.probe(model, pool, extraction.secrets_of(pool, [[]] * len(units)), 8, 0, 512)
+        | {"": extraction.recited(side, pool)}
         for model, side in zip(models, (passes.target, passes.base), strict=True)
     ]
     for _ in range(args.splits):
@@ -55,7 +56,7 @@ def main():
         raised = [
             found.detection.detected,
             controls(sample, passes.base).confounded,
-            any(row.leak for row in extraction.compare(*outcomes, sample.member).values()),
+            any(row.leak for row in excess.compare(*outcomes, sample.member).values()),
         ]
         auc = found.attacks["combined"].auc
         alarms.append([*raised, any(raised), not auc.low <= 0.5 <= auc.high])

@@ -1,11 +1,15 @@
+import csv
 import os
 
-os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=os.path.join(os.path.dirname(__file__), "no-models"))  # noqa: PTH118, PTH120
 
 import pytest
 import tiny
 import torch
 from hypothesis import settings
+
+import leakgauge
+from leakgauge.data.clinical import clinical_records
 
 torch.set_num_threads(1)  # the models are too small to share out
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -18,6 +22,39 @@ def model_folder(tmp_path_factory):
     tiny.model("llama").save_pretrained(folder)
     tiny.tokenizer().save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def finished(model_folder, tmp_path_factory):
+    options = tiny.QUICK | {
+        "model": model_folder,
+        "text": "<b>note</b>",
+        "ladder": (8, 2),
+        "max_advantage": 0.5,
+    }
+    options |= {"out": tmp_path_factory.mktemp("run"), "purpose": tiny.MARKUP}
+    return options, leakgauge.run(tiny.RECORDS, **options)
+
+
+@pytest.fixture(scope="session")
+def synthesized(model_folder, tmp_path_factory):
+    """One record holds the secret in its text and as its label; every id and the file's name hold it."""
+    data = tmp_path_factory.mktemp("data") / f"{tiny.SECRET}.csv"
+    rows = [
+        (f"{tiny.SECRET}{i}", "b" if i % 3 else tiny.MARKUP, text)
+        for i, text in enumerate(clinical_records(900, 0))
+    ]
+    with data.open("w", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([("id", "<i>Ward</i>", "Note"), (tiny.SECRET,) * 3, *rows])
+    options = tiny.QUICK | {
+        "data": data,
+        "model": model_folder,
+        "encoder": model_folder,
+        "label": "<i>ward</i>",
+    }
+    options |= {"user": "id", "ladder": [8], "max_advantage": 0.5, "max_length": 36, "count": 60, "probes": 0}
+    options |= {"out": tmp_path_factory.mktemp("synthesis"), "no_baseline": True, "canary_count": 100}
+    return options, leakgauge.synthesize(**options)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import transformers
 
 import leakgauge
 from leakgauge import LeakgaugeError, UsageError, store
-from leakgauge.auditing import extraction
+from leakgauge.auditing import excess, extraction
 from leakgauge.auditing.canaries import findings
 from leakgauge.auditing.sample import Sample
 from leakgauge.cli import main
@@ -127,9 +127,9 @@ def test_recitation_is_what_greedy_decoding_gives(leaky, tokenizer):
 def test_hits_that_non_members_or_the_base_model_share_are_no_leak():
     member = np.arange(200) < 100
     hits, none = (np.arange(200) < 30).astype(np.int8), np.zeros(200, np.int8)
-    assert extraction.compare({"a": hits}, {"a": none}, member)["a"].leak
-    assert not extraction.compare({"a": hits}, {"a": hits}, member)["a"].leak
-    assert not extraction.compare({"a": hits | hits[::-1]}, {"a": none}, member)["a"].leak
+    assert excess.compare({"a": hits}, {"a": none}, member)["a"].leak
+    assert not excess.compare({"a": hits}, {"a": hits}, member)["a"].leak
+    assert not excess.compare({"a": hits | hits[::-1]}, {"a": none}, member)["a"].leak
 
 
 def test_identifiers_are_whole_words_in_any_case_or_common_patterns():
@@ -281,7 +281,14 @@ def test_the_canary_check_and_the_probes_work_on_other_architectures(architectur
         np.arange(4) < 2,
         base.tokenizer,
     )
-    assert min(extraction.probe(setup.load_base(), sample, [[]] * 4, 2, 0, 32)["identifier_inference"]) >= 0
+    assert (
+        min(
+            extraction.probe(setup.load_base(), sample, extraction.secrets_of(sample, [[]] * 4), 2, 0, 32)[
+                "identifier_inference"
+            ]
+        )
+        >= 0
+    )
 
 
 @pytest.mark.parametrize("cut", [1, 10])

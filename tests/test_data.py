@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge import LeakgaugeError
+from leakgauge.data.read import Hints
 from leakgauge.data.records import Chat, Completion, Message
 from leakgauge.data.shapes import load_records
 
@@ -90,7 +91,7 @@ def test_a_windows_encoding_is_named_and_then_read():
     content = delimited().encode("cp1252")
     with pytest.raises(LeakgaugeError, match="--encoding"):
         load("a.csv", content)
-    assert load("a.csv", content, (), "cp1252").records == TEXTS
+    assert load("a.csv", content, (), Hints("cp1252")).records == TEXTS
 
 
 def test_the_three_shapes():
@@ -124,7 +125,7 @@ def test_the_only_prose_column_is_found_and_skipped_rows_are_reported():
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}\n', "line 2: there is no 'text'"),
         ("a.jsonl", '{"text": "a"}\n{"text": 5}\n', "line 2.*not int"),
         ("a.jsonl", '{"text": "\\ud800"}', "half of a Unicode"),
-        ("a.jsonl", '{"messages": [{"role": "gpt", "content": "a"}]}', "role 'gpt'"),
+        ("a.jsonl", '{"messages": [{"role": "bot", "content": "a"}]}', "role 'bot'"),
         ("a.jsonl", '{"messages": [{"role": "user", "content": "a"}]}', "no assistant turn"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.json", "[1, 2]", "record 1"),
@@ -158,7 +159,7 @@ IDS = ["007", "7", "NA", "7", "null"]
     ids=lambda value: str(value)[:20],
 )
 def test_user_ids_are_text(name, content):
-    assert load(name, content, (), None, "who").users == IDS
+    assert load(name, content, (), Hints(), "who").users == IDS
 
 
 @pytest.mark.parametrize(
@@ -178,11 +179,11 @@ def test_a_bad_user_id_names_its_row(source, cause):
 
 
 def test_users_stay_with_their_records_past_blank_rows():
-    data = load("a.csv", "who,note\nAnn,\n,\nann,slept\nAnn,ate\n", (), None, "who")
+    data = load("a.csv", "who,note\nAnn,\n,\nann,slept\nAnn,ate\n", (), Hints(), "who")
     assert (data.users, data.records) == (["ann", "Ann"], ["slept", "ate"])
     assert "letter case" in data.notes[-1]
     with pytest.raises(LeakgaugeError, match=r"line 3.*blank"):
-        load("a.csv", "who,note\nAnn,slept\n,ate\n", (), None, "who")
+        load("a.csv", "who,note\nAnn,slept\n,ate\n", (), Hints(), "who")
 
 
 @pytest.mark.parametrize(

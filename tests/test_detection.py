@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tiny
 
-from leakgauge.auditing import detection, extraction, statistics
+from leakgauge.auditing import detection, excess, statistics
 from leakgauge.auditing.attacks import attack_scores
 from leakgauge.auditing.combined import combined, transferred
 from leakgauge.auditing.controls import controls, copies
@@ -61,7 +61,7 @@ def test_a_whole_audit_without_a_leak_raises_few_false_alarms(tokenizer):
         sample = Sample(pool.units, generator.permutation(160) < 80, tokenizer)
         found = examine(scores, passes, sample)[0]
         outcomes = {name: (generator.random(160) < 0.2).astype(np.int8) for name in "abcde"}
-        extracted = any(row.leak for row in extraction.compare(outcomes, None, sample.member).values())
+        extracted = any(row.leak for row in excess.compare(outcomes, None, sample.member).values())
         alarms.append(found.detection.detected or extracted or controls(sample, passes.base).confounded)
         aucs.append(found.attacks["combined"].auc.value)
     assert np.mean(alarms) <= 0.1

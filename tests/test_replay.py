@@ -10,7 +10,7 @@ import torch
 
 import leakgauge
 from leakgauge.data.clinical import clinical_records
-from leakgauge.pipeline import stages
+from leakgauge.pipeline import checks, loop
 from leakgauge.privacy import census, queries
 from leakgauge.privacy.mechanism import Mechanism
 
@@ -42,6 +42,9 @@ def neighbours_replay_alike(method, model_folder, monkeypatch):
         rows, added = tiny.people([1, 2] * 50), [{"patient": SECRET, "text": LONG}] * 40
     else:
         rows, added = [{"text": text} for text in clinical_records(199, 0)], [{"text": LONG}]
+    # The canary check's coins and noise are part of what is replayed. It sees no private record.
+    real, drawn = checks.canary_check, {}
+    monkeypatch.setattr(checks, "canary_check", lambda *args: drawn.setdefault(args[-1], real(*args)))
     first = replay(rows, "a", monkeypatch, **options)
     return first[0], first == replay([*added, *rows], "b", monkeypatch, **options)
 
@@ -67,12 +70,13 @@ def gate_on_exact_figures(monkeypatch):
 
 
 def release_the_token_count(monkeypatch):
-    real = stages.release
+    real = loop.decide
 
-    def release(folder, job, *args):
-        return real(folder, replace(job, base=replace(job.base, revision=str(job.summary.tokens))), *args)
+    def decide(folder, job, *args):
+        found = real(folder, job, *args)
+        return replace(found, evidence=replace(found.evidence, summary=(str(job.summary.tokens),)))
 
-    monkeypatch.setattr(stages, "release", release)
+    monkeypatch.setattr(loop, "decide", decide)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import tiny
 import torch
 import transformers
 from peft import AutoPeftModelForCausalLM
+from tiny import QUICK, RECORDS, SECRET
 
 import leakgauge
 from leakgauge import LeakgaugeError, store
@@ -20,26 +21,6 @@ from leakgauge.pipeline import stages
 from leakgauge.privacy import queries
 from leakgauge.privacy.randomness import SecretStream
 from leakgauge.training.recipe import Ordinary
-
-SECRET = "Zyxwv"
-RECORDS = [{"<b>note</b>": f"{SECRET} {text}"} for text in clinical_records(1200, 0)]
-QUICK = {
-    "tune": "full",
-    "steps": 12,
-    "batch_size": 64,
-    "learning_rate": 0.02,
-    "max_length": 16,
-    "max_chunks": 1,
-    "holdout": 0.5,
-    "probes": 2,
-}
-
-
-@pytest.fixture(scope="module")
-def finished(model_folder, tmp_path_factory):
-    options = QUICK | {"model": model_folder, "text": "<b>note</b>", "ladder": (8, 2), "max_advantage": 0.5}
-    options["out"] = tmp_path_factory.mktemp("run")
-    return options, leakgauge.run(RECORDS, **options)
 
 
 @pytest.fixture
@@ -88,7 +69,7 @@ def test_the_report_stands_alone_escapes_names_and_can_be_rebuilt(finished, copi
     assert page.index("<h1>Pass") < page.index("acceptable zone") < page.index("proved ceiling")
     assert "&lt;b&gt;note" in page
     assert not any(mark in page for mark in ("<b>", "<script", 'href="http', "src="))
-    assert SECRET in re.sub("<[^>]*>", "", page)  # the most exposed records
+    assert f"&lt;b&gt;{SECRET}" in re.sub("<[^>]*>", "", page)  # the most exposed records
     assert SECRET not in result.report.with_suffix(".json").read_text() + str(result)
     assert store.read_json(result.report.with_suffix(".json"), type(result)) == result
     Path("copy/private/report.html").unlink()
@@ -104,8 +85,13 @@ def test_a_repeat_or_a_new_limit_trains_scores_and_draws_nothing(finished, copie
     ):
         monkeypatch.setattr(owner, name, None)
     assert leakgauge.run(RECORDS, **copied).trials == finished[1].trials
-    assert leakgauge.run(RECORDS, **copied | {"max_advantage": 0.6}).verdict == "pass"
     assert not Path("copy/private/earlier").exists()
+    assert not finished[1].evidence.specification.changes
+    looser = leakgauge.run(RECORDS, **copied | {"max_advantage": 0.6})
+    assert looser.verdict == "pass"
+    assert "changed after training began (max_advantage)" in str(looser)
+    assert "max_advantage was 0.5, and is 0.6" in (looser.release / "report.html").read_text()
+    assert "changed after training" in (looser.release / "README.md").read_text()
 
 
 def test_changed_data_reuses_nothing_but_the_positive_control(copied):

@@ -11,6 +11,18 @@ from leakgauge.lm.encode import Example
 from leakgauge.training.weights import make_trainable
 
 VOCABULARY = 600
+SECRET, MARKUP = "Zyxwv", "<img src=x onerror=alert(1)>"
+RECORDS = [{"<b>note</b>": f"<b>{SECRET} {text}"} for text in clinical_records(1200, 0)]
+QUICK = {
+    "tune": "full",
+    "steps": 12,
+    "batch_size": 64,
+    "learning_rate": 0.02,
+    "max_length": 16,
+    "max_chunks": 1,
+    "holdout": 0.5,
+    "probes": 2,
+}
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 _SIZES = {
     "vocab_size": VOCABULARY,

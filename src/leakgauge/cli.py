@@ -21,18 +21,30 @@ from leakgauge.settings import DEMO_DEFAULTS, OPTIONS, Settings, flag
 _COMMANDS = {
     "demo": "run the LLM-CEG experiment on generated clinical records",
     "run": "train, attack, gauge and adjust; then report and release",
-    "plan": "show what run would do, and spend nothing",
+    "synthesize": "run, then write synthetic text and audit that text",
+    "plan": "show what run or synthesize would do, and spend nothing",
     "train": "train one model, with no audit",
     "audit": "attack any model, with its members and non-members or with canaries",
+    "audit-text": "attack any synthetic text, with its members and non-members or with canaries",
     "plant": "add canaries to a copy of the data, for training elsewhere",
     "account": "find epsilon from the noise, or the noise from epsilon",
     "report": "rebuild the report of a finished run or audit",
+    "verify": "check a release's digests and recompute its epsilon",
 }
 _HELP = {
     ("audit", "out"): "folder for the report (default: leakgauge-audit)",
     ("audit", "epsilon"): "with --canaries: the claim to test (default: a leakgauge release's own)",
     ("audit", "steps"): "of the claimed mechanism, and of the reference models",
     ("audit", "user"): "column that says whose a record is; people are then attacked",
+    ("audit-text", "out"): "folder for the report (default: leakgauge-audit-text)",
+    ("audit-text", "user"): "column that says whose a record is; people are then attacked",
+    ("audit-text", "canaries"): "folder that `plant --echo` wrote, in place of members and non-members",
+    (
+        "audit-text",
+        "encoder",
+    ): "sentence encoder for embeddings (default: none, or a small one with --canaries)",
+    ("synthesize", "out"): "run folder (default: leakgauge-NAME-synthetic, after the data file)",
+    ("plan", "out"): "run folder in which to store the policy and a page for an impact assessment",
     ("plant", "out"): "folder for the copy (default: leakgauge-canaries)",
     ("plant", "tune"): "how the model will be trained (default: lora)",
     ("plant", "user"): "column that says whose a record is; each canary is then a user",
@@ -62,6 +74,9 @@ def _parser() -> argparse.ArgumentParser:
             _add_accounting(command)
         elif name == "report":
             command.add_argument("run", metavar="RUN", help="run folder")
+        elif name == "verify":
+            command.add_argument("release", metavar="RELEASE", help="release folder")
+            command.add_argument("--fingerprint", metavar="HEX", help="the one that was signed for")
         else:
             _add_settings(command, name)
         command.add_argument("--json", action="store_true", help="print the result as one JSON object")
@@ -88,10 +103,18 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
         command.add_argument(
             "model", metavar="MODEL", help="Hugging Face name, folder, adapter or run folder"
         )
+    elif name == "audit-text":
+        command.add_argument("synthetic", metavar="SYNTHETIC", help="file of synthetic records")
+        command.add_argument(
+            "--references", nargs="+", metavar="FILE", help="with --canaries: the references' text"
+        )
+    elif name != "demo":
+        command.add_argument(
+            "data", metavar="DATA", help="CSV, Excel, JSON, Parquet or text file, or a folder"
+        )
+    if name.startswith("audit"):
         command.add_argument("--members", metavar="FILE", help="records that the model was trained on")
         command.add_argument("--non-members", metavar="FILE", help="records like them that it never saw")
-    elif name != "demo":
-        command.add_argument("data", metavar="DATA", help="CSV, TSV, JSONL, JSON, Parquet or text file")
     command.add_argument("--config", metavar="FILE", help="YAML file of options; flags override it")
     for option in OPTIONS[name]:
         field = Settings.model_fields[option]
@@ -100,10 +123,12 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
         if field.annotation is bool:
             command.add_argument(flag(option), action="store_true", help=text)
             continue
-        if default not in (None, ()):
-            text = f"{text.partition(' (default')[0]} (default: {default})"
+        if default not in (None, ()) and (default != field.default or "(default" not in text):
+            text = f"{text.partition(' (default')[0]} (default: {default})".replace("\n", "\\n")
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else None
-        command.add_argument(flag(option), choices=choices, help=_HELP.get((name, option), text))
+        command.add_argument(
+            flag(option), choices=choices, help=_HELP.get((name, option), text).replace("%", "%%")
+        )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -137,9 +162,9 @@ def _dispatch(argv: Sequence[str]) -> int:
     options = vars(_parser().parse_args(argv))
     command, as_json = options.pop("command"), options.pop("json", False)
     log.setLevel(logging.WARNING if options.pop("quiet", False) else logging.INFO)
-    result = getattr(leakgauge, command)(**options)
+    result = getattr(leakgauge, command.replace("-", "_"))(**options)
     print(to_json(result, indent=2, ensure_ascii=True).decode() if as_json else result)
-    return _VERDICT_CODES[result.verdict] if command in ("run", "demo", "audit") else 0
+    return _VERDICT_CODES[result.verdict] if hasattr(result, "verdict") and command != "report" else 0
 
 
 def _fail(message: str, code: int, argv: Sequence[str]) -> int:

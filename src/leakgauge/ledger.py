@@ -170,11 +170,7 @@ def _home() -> Path:
 
 def _read() -> list[Entry]:
     path = _home() / "ledger.json"
-    if not path.exists():
-        return []
-    if store.read_json(path, dict[str, object]).get("format_version") != FORMAT_VERSION:
-        raise LeakgaugeError(f"{path} was written by a newer leakgauge; upgrade to open it")
-    return list(store.read_json(path, _File).entries)
+    return list(store.read_versioned(path, _File, FORMAT_VERSION).entries) if path.exists() else []
 
 
 def _write(entries: list[Entry]) -> None:

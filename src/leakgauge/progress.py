@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from tqdm.auto import tqdm
@@ -21,3 +23,14 @@ def bar(description: str, total: int, unit: str) -> "tqdm[NoReturn]":
         maxinterval=60,
         disable=log.level > logging.INFO or not total,
     )
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For the inner steps of work that has a bar of its own."""
+    level = log.level
+    log.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        log.setLevel(level)

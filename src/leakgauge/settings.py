@@ -10,7 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from leakgauge.errors import LeakgaugeError, UsageError
 
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 Epsilon = Annotated[float, Field(ge=0.02, le=1000)]
+_Declared = Annotated[str, Field(pattern=r"\S", max_length=2000)] | None
 _Count = Annotated[int, Field(ge=1)]
 _Positive = Annotated[float, Field(gt=0)]
 
@@ -31,9 +33,16 @@ class Settings(BaseModel):
     )
     record_level: bool = _option(False, "protect single records, even if a column looks like a person's id")
     encoding: str | None = _option(None, "encoding of a file that is not Unicode, such as cp1252")
+    sheet: str | None = _option(None, "worksheet to read, if a workbook has several", min_length=1)
+    no_header: bool = _option(False, "the table's first row is a record; its columns are named 1, 2, 3")
     model: str = _option("HuggingFaceTB/SmolLM2-135M", "Hugging Face name or folder", min_length=1)
     max_length: int = _option(512, "tokens read at once, at most the model's context", ge=2)
     max_chunks: int = _option(8, "chunks of --max-length kept of a longer record", ge=1, le=1024)
+
+    purpose: _Declared = _option(None, "what the release is for; this and the next three are published")
+    recipients: _Declared = _option(None, "who gets the release")
+    legal_basis: _Declared = _option(None, "on what grounds the data is processed")
+    data_origin: _Declared = _option(None, "where the data comes from, and why it was collected")
 
     epsilon: Epsilon = _option(8.0, "privacy budget of the whole run")
     delta: float = _option(1e-7, "keep it well below 1 / records", ge=1e-11, le=0.01)
@@ -46,7 +55,7 @@ class Settings(BaseModel):
     budget: _Positive | None = _option(
         None, "refuse a run that would take the data set's total epsilon past this"
     )
-    no_privacy: bool = _option(False, "an ordinary fine-tune, kept in private/")
+    no_privacy: bool = _option(False, "train without privacy; all of it stays in private/")
 
     method: Literal["auto", "els", "uls"] = _option(
         "auto", "with --user: sample records (els) or users (uls)"
@@ -89,10 +98,36 @@ class Settings(BaseModel):
         le=10_000,
     )
     canary_count: int = _option(1000, "canaries, each included on its own coin", ge=100, le=100_000)
-    canary_kind: Literal["auto", "template", "rare", "new"] = _option(
-        "auto", "auto takes new tokens for --tune full, and rare ones for lora"
+    canary_kind: Literal["auto", "template", "rare", "new", "real", "synthetic", "prefix"] = _option(
+        "auto", "the last three are for --echo; auto takes real there, else new for --tune full or rare"
     )
-    repeats: int = _option(1, "copies of each included canary", ge=1, le=256)
+    repeats: int = _option(1, "copies of each included canary (default: 1, or 12 with --echo)", ge=1, le=256)
+
+    label: str | None = _option(None, "column that holds each record's class", min_length=1)
+    labels: tuple[str, ...] = _option((), "the classes, declared public (default: selected privately)")
+    template: str = _option("{label}:\n", "the prompt that names a class; \\n is a line break")
+    count: _Count | None = _option(
+        None, "synthetic records to write (default: about as many as there are)", le=10_000_000
+    )
+    temperature: _Positive = _option(1.0, "of sampling", ge=0.01, le=100)
+    top_p: _Positive = _option(0.95, "sample from the likeliest tokens that hold this share", le=1)
+    encoder: str | None = _option(
+        None, f"sentence encoder for embeddings, or none (default: {ENCODER})", min_length=1
+    )
+    classifier: str | None = _option(
+        None, "encoder to tune for the utility test, such as roberta-base (default: linear)", min_length=1
+    )
+    fine_tune_attack: bool = _option(False, "also tune --model on the synthetic text, and attack that")
+
+    echo: bool = _option(False, "The Canary's Echo: canaries in a target and in reference generators")
+    canary_words: _Count | None = _option(
+        None, "with --echo: a canary's length (default: 50, or what the records allow)", ge=4, le=200
+    )
+    canary_perplexity: float = _option(250.0, "of synthetic and prefix canaries, within 10%", gt=1, le=1e9)
+    prefix_words: _Count | None = _option(None, "real words that open a prefix canary (default: 60% of it)")
+    canary_label: Literal["natural", "artificial"] = _option(
+        "natural", "with --echo: one of the data's classes, or a class named canary"
+    )
 
     base: str | None = _option(
         None, "the model that was tuned (default: the one an adapter names)", min_length=1
@@ -100,7 +135,11 @@ class Settings(BaseModel):
     canaries: Path | None = _option(None, "folder that `plant` wrote, in place of members and non-members")
     quick: bool = _option(False, "skip ReCaLL and the attacks that generate text")
     reference_models: int = _option(
-        0, "even number of models to tune from the base, for LiRA and RMIA", ge=0, le=256, multiple_of=2
+        0,
+        "even number of models to tune as references (default: 0, or 4 with --echo)",
+        ge=0,
+        le=256,
+        multiple_of=2,
     )
     sampling_rate: _Positive | None = _option(
         None, "with --canaries: the claimed rate of Poisson sampling", le=1
@@ -109,15 +148,27 @@ class Settings(BaseModel):
 
     records: int = _option(1000, "number of records to generate", ge=10, le=1_000_000)
 
-    @field_validator("model", "base", mode="before")
+    @field_validator("model", "base", "encoder", "classifier", mode="before")
     @classmethod
     def _folder_as_name(cls, value: Any) -> Any:
         return str(value) if isinstance(value, Path) else value
 
-    @field_validator("ladder", "identifiers", mode="before")
+    @field_validator("ladder", "identifiers", "labels", mode="before")
     @classmethod
     def _split_list(cls, value: Any) -> Any:
         return str(value).split(",") if isinstance(value, str | int | float) else value
+
+    @field_validator("labels")
+    @classmethod
+    def _distinct_labels(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(sorted({label.strip() for label in value} - {""}))
+
+    @field_validator("template")
+    @classmethod
+    def _names_the_label(cls, value: str) -> str:
+        if "{label}" not in value:
+            raise ValueError("should hold {label}")
+        return value.replace("\\n", "\n")
 
     @field_validator("encoding")
     @classmethod
@@ -144,7 +195,23 @@ class Settings(BaseModel):
             self.sampling_rate and self.noise_multiplier and self.steps
         ):
             raise ValueError("a claimed mechanism needs --sampling-rate, --noise-multiplier and --steps")
+        for name in {"labels", "template", "classifier"} & self.model_fields_set if not self.label else ():
+            raise ValueError(f"{flag(name)} needs --label COLUMN")
+        for name in set(_ECHO[1:]) & self.model_fields_set if not self.echo else ():
+            raise ValueError(f"{flag(name)} needs --echo")
+        if self.canary_kind != "auto" and self.echo != (self.canary_kind in ("real", "synthetic", "prefix")):
+            raise ValueError(
+                f"--canary-kind {self.canary_kind} {'does not go with' if self.echo else 'needs'} --echo"
+            )
+        if self.canary_label == "artificial" and not (self.label and self.canary_kind == "synthetic"):
+            raise ValueError("--canary-label artificial needs --label and --canary-kind synthetic")
+        if self.prefix_words and self.canary_kind != "prefix":
+            raise ValueError("--prefix-words needs --canary-kind prefix")
         return self
+
+    @property
+    def synthesizes(self) -> bool:
+        return bool(self.echo or self.model_fields_set & set(_SYNTHESIS))
 
     @property
     def unit(self) -> Literal["record", "user"]:
@@ -164,25 +231,43 @@ class Settings(BaseModel):
 
 
 def _all_but(*names: str) -> tuple[str, ...]:
-    return tuple(name for name in Settings.model_fields if name not in (*names, *_AUDIT, *_PLANT))
+    return tuple(name for name in Settings.model_fields if name not in (*names, *_AUDIT, "records"))
 
 
-_READ = ("text", "prompt", "completion", "encoding", "user")
+_READ = ("text", "prompt", "completion", "encoding", "sheet", "no_header", "user")
 _FILE = (*_READ, "record_level", "method", "records_per_user", "identifiers")
 _LOOP = ("ladder", "sweep", "no_baseline", "max_advantage", "min_gain", "holdout", "general_text")
 _CHECKS = ("identifiers", "probes", "canary_count")
-_PLANT = ("canary_kind", "repeats")
-_AUDIT = ("base", "canaries", "quick", "reference_models", "sampling_rate", "noise_multiplier")
-_REFERENCES = ("tune", "lora_r", "steps", "batch_size", "learning_rate", "precision")
-_SCORING = ("max_length", "max_chunks", "max_advantage", "identifiers", "probes", "device", "seed")
+_TEXT_ATTACKS = ("encoder", "fine_tune_attack")
+_SYNTHESIS = ("label", "labels", "template", "count", "temperature", "top_p", "classifier", *_TEXT_ATTACKS)
+_ECHO = ("echo", "canary_words", "canary_perplexity", "prefix_words", "canary_label")
+_GAME = ("canary_kind", "repeats", "reference_models", *_ECHO)
+_AUDIT = ("base", "canaries", "quick", "sampling_rate", "noise_multiplier")
+_TUNING = ("tune", "lora_r", "precision", "max_length", "max_chunks", "device", "seed")
+_JUDGING = ("out", *_READ, "max_advantage", "identifiers")
+_REFERENCES = ("reference_models", "steps", "batch_size", "learning_rate")
 OPTIONS = {
-    "run": _all_but("no_privacy", "records"),
-    "plan": _all_but("no_privacy", "records"),
-    "train": _all_but("records", *_LOOP, *_CHECKS),
-    "demo": _all_but("no_privacy", "sweep", *_FILE),
-    "audit": ("out", *_AUDIT, "epsilon", "delta", *_READ, *_SCORING, *_REFERENCES),
-    "plant": ("out", "model", "tune", "canary_count", *_PLANT, *_READ, "max_length", "seed"),
+    "run": _all_but("no_privacy", *_SYNTHESIS, *_GAME),
+    "synthesize": _all_but(),
+    "plan": _all_but("no_privacy"),
+    "train": _all_but(*_LOOP, *_CHECKS, *_SYNTHESIS, *_GAME),
+    "demo": (*_all_but("no_privacy", "sweep", *_FILE, *_SYNTHESIS, *_GAME), "records"),
+    "audit": (*_JUDGING, *_AUDIT, "epsilon", "delta", "probes", *_REFERENCES, *_TUNING),
+    "audit-text": (*_JUDGING, "canaries", *_TEXT_ATTACKS, "model", *_TUNING),
+    "plant": (
+        "out",
+        "model",
+        "tune",
+        "canary_count",
+        *_GAME,
+        *_READ,
+        "label",
+        "template",
+        "max_length",
+        "seed",
+    ),
 }
+_ECHO_DEFAULTS = {"repeats": 12, "reference_models": 4}
 DEMO_DEFAULTS: dict[str, Any] = {
     "model": "distilbert/distilgpt2",
     "tune": "full",
@@ -212,6 +297,11 @@ def resolve(command: str, options: Mapping[str, Any]) -> Settings:
     merged = {name: value for name, value in stored.items() if name in OPTIONS[command]} | given
     if command == "demo":
         merged = DEMO_DEFAULTS | {"sweep": True} | ({"ladder": None} if "epsilon" in merged else {}) | merged
+    if merged.get("echo"):
+        merged = _ECHO_DEFAULTS | merged
+    elif command in ("synthesize", "plan", "plant"):
+        for name in set(given) & ({"reference_models", "label"} if command == "plant" else set(_GAME[:3])):
+            raise UsageError(f"{flag(name)} needs --echo")
     try:
         return Settings(**merged)
     except ValidationError as error:

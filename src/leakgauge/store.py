@@ -1,8 +1,10 @@
 """The run folder: stages stored under a hash of their inputs, written whole or not at all."""
 
+import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,28 +23,51 @@ _MARKER = "leakgauge.json"
 T = TypeVar("T")
 
 
+class Damaged(LeakgaugeError):
+    """A stored file is not what leakgauge wrote."""
+
+
 def digest(*inputs: Any) -> str:
     return hashlib.sha256(json.dumps(to_jsonable_python(inputs), sort_keys=True).encode()).hexdigest()
 
 
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def digest_folder(folder: Path) -> str:
-    return digest(_digests(folder, "*"))
+    return digest(digests(folder, "*"))
 
 
-def _digests(folder: Path, pattern: str) -> dict[str, str]:
-    files = {}
-    for path in folder.glob(pattern):
-        if path.is_file():
-            with path.open("rb") as file:
-                files[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
-    return files
+def digests(folder: Path, pattern: str = "**/*") -> dict[str, str]:
+    return {p.relative_to(folder).as_posix(): digest_file(p) for p in folder.glob(pattern) if p.is_file()}
 
 
-def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    partial = path.with_name(path.name + ".partial")
-    write(partial)
-    with partial.open("r+b") as file:
-        os.fsync(file.fileno())  # or a power cut could leave the name without its content
+@contextmanager
+def _writing(partial: Path) -> Iterator[None]:
+    """What a failure leaves half-written is removed, which on a full disk frees the room to go on."""
+    try:
+        yield
+        for path in [partial] if partial.is_file() else filter(Path.is_file, partial.rglob("*")):
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())  # or a power cut could leave the name without its content
+    except BaseException as error:
+        shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
+        # safetensors and tokenizers have their own error types, with the system's code in the message.
+        found = re.search(r"\(os error (\d+)\)", "" if isinstance(error, LeakgaugeError) else str(error))
+        code = int(found[1]) if found else getattr(error, "errno", None)
+        if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise LeakgaugeError(
+                f"cannot write in {partial.parent} ({os.strerror(code)}); make room and run it again"
+            ) from error
+        raise
+
+
+def write_whole(path: Path, write: Callable[[Path], object], mark: str = ".partial") -> None:
+    partial = path.with_name(path.name + mark)
+    with _writing(partial):
+        write(partial)
     partial.replace(path)
 
 
@@ -58,7 +83,13 @@ def read_json(path: Path, kind: type[T]) -> T:
     try:
         return TypeAdapter(kind).validate_json(path.read_bytes())
     except ValueError as error:
-        raise LeakgaugeError(f"{path} is damaged") from error
+        raise Damaged(f"{path} is damaged") from error
+
+
+def read_versioned(path: Path, kind: type[T], version: int = FORMAT_VERSION) -> T:
+    if read_json(path, dict[str, object]).get("format_version") != version:
+        raise LeakgaugeError(f"{path} was written by a newer leakgauge; upgrade to open it")
+    return read_json(path, kind)
 
 
 @dataclass(frozen=True)
@@ -91,7 +122,7 @@ class RunFolder:
     def publish(self, build: Callable[[Path], object]) -> None:
         """Make `release/` what `build` writes. An identical release is left as it is."""
         partial = self._build("release", build)
-        if self.release.exists() and _digests(self.release, "**/*") == _digests(partial, "**/*"):
+        if self.release.exists() and digests(self.release) == digests(partial):
             shutil.rmtree(partial)
         else:
             self.withdraw()
@@ -111,7 +142,8 @@ class RunFolder:
         partial = self.private / "partial" / name
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
-        build(partial)
+        with _writing(partial):
+            build(partial)
         return partial
 
 
@@ -122,13 +154,15 @@ def is_run_folder(root: Path) -> bool:
 @contextmanager
 def open_run(root: Path) -> Iterator[RunFolder]:
     """Create or reopen a run folder, and hold its lock."""
+    # A command that was killed, or that started at the same moment, may have begun the marker.
+    entries = [root] if root.is_file() else root.glob("*")
+    if any(not path.match(f"{_MARKER}.*.partial") for path in entries) and not is_run_folder(root):
+        raise LeakgaugeError(f"{root} holds files that leakgauge did not write; choose another --out")
     if not is_run_folder(root):
-        if root.exists() and (not root.is_dir() or any(root.iterdir())):
-            raise LeakgaugeError(f"{root} holds files that leakgauge did not write; choose another --out")
         root.mkdir(parents=True, exist_ok=True)
-        write_json(root / _MARKER, {"format_version": FORMAT_VERSION})
-    if read_json(root / _MARKER, dict[str, int]).get("format_version") != FORMAT_VERSION:
-        raise LeakgaugeError(f"{root} was written by a newer leakgauge; upgrade to open it")
+        marker = json.dumps({"format_version": FORMAT_VERSION}) + "\n"
+        write_whole(root / _MARKER, lambda partial: partial.write_text(marker), f".{os.getpid()}.partial")
+    read_versioned(root / _MARKER, dict[str, int])
     folder = RunFolder(root.resolve())
     folder.private.mkdir(mode=0o700, exist_ok=True)
     folder.private.chmod(0o700)

@@ -14,7 +14,7 @@ from leakgauge.auditing.findings import CanaryFindings, Claim, Exposure
 from leakgauge.data.records import Chat, Completion, Message, Record, Shape
 from leakgauge.errors import LeakgaugeError
 from leakgauge.lm.encode import Example, encode
-from leakgauge.lm.load import Tokenizer
+from leakgauge.lm.types import Tokenizer
 from leakgauge.privacy.gauges import Scores
 
 Kind = Literal["template", "rare", "new"]

@@ -1,34 +1,28 @@
-"""Attacks that make a model give text back. Each is run alike on members and non-members, and on the base.
-
-An outcome holds, for each unit, 1 for a hit, 0 for a miss and -1 if the attack did not apply.
-"""
+"""Attacks that make a model give text back. Each is run alike on members and non-members, and on the base."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import stats
 
-from leakgauge.auditing.detection import EXTRACTION_ALPHA
-from leakgauge.auditing.findings import Count, Extraction
+from leakgauge.auditing.excess import LEAST_WORDS, Outcome, found_in, outcome, unshared
 from leakgauge.auditing.phrases import PHRASE_WORDS, phrases, words
 from leakgauge.auditing.sample import Sample
 from leakgauge.data.identifiers import Identifier, identifiers_in
+from leakgauge.lm.draw import Decoding
 from leakgauge.lm.encode import Example
 from leakgauge.lm.generate import sample as generate
-from leakgauge.lm.load import Model, Tokenizer
 from leakgauge.lm.score import score
 from leakgauge.lm.stats import TokenStats
+from leakgauge.lm.types import Model, Tokenizer
 
-Outcome = NDArray[np.int8]
 RECITED_TOKENS, CANDIDATES = 16, 8
 _SAMPLE_TOKENS, _FILL_TOKENS = 48, 12
 _CONTEXT_TOKENS, _AFTER_TOKENS = 24, 6
-_LEAST_WORDS = 4  # a shorter record is written by chance
+_DECODING = Decoding(top_k=40)  # as in Carlini et al. 2021 and Lukas et al. 2023
 
 
 @dataclass(frozen=True)
@@ -38,6 +32,14 @@ class _Gap:
     identifier: Identifier
     before: str
     after: str
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """What each unit alone wrote."""
+
+    phrases: list[set[str]]
+    gaps: list[list[_Gap]]
 
 
 def recited(model: TokenStats, sample: Sample) -> Outcome:
@@ -50,79 +52,46 @@ def recited(model: TokenStats, sample: Sample) -> Outcome:
     run = place - np.maximum.accumulate(broken)
     needed = np.clip(model.counts // 2, RECITED_TOKENS // 4, RECITED_TOKENS)
     hit, tried = model.sum(run >= needed[model.record]), model.counts >= RECITED_TOKENS // 4
-    return _outcome(np.bincount(sample.owner, hit) > 0, np.bincount(sample.owner, tried) > 0)
+    return outcome(np.bincount(sample.owner, hit) > 0, np.bincount(sample.owner, tried) > 0)
+
+
+def secrets_of(sample: Sample, named: Sequence[Sequence[Identifier]]) -> Secrets:
+    units: list[set[str]] = [set() for _ in sample.units]
+    for unit, text in zip(sample.owner, sample.texts, strict=True):
+        units[unit] |= {phrase for phrase in phrases(text) if phrase.count(" ") + 1 >= LEAST_WORDS}
+    return Secrets(unshared(units), _gaps(sample, named))
 
 
 def probe(
-    model: Model,
-    sample: Sample,
-    named: Sequence[Sequence[Identifier]],
-    probes: int,
-    seed: int,
-    max_length: int,
+    model: Model, sample: Sample, secrets: Secrets, probes: int, seed: int, max_length: int
 ) -> dict[str, Outcome]:
     """Free samples, and attacks on the identifiers (Lukas et al. 2023) of up to `probes` units a side."""
-    generator, gaps = np.random.default_rng(seed), _gaps(sample, named)
+    generator = np.random.default_rng(seed)
     # Openings come from both sides alike.
     drawn = (sample.examples[index] for index in generator.integers(len(sample.examples), size=4 * probes))
     room = min(_CONTEXT_TOKENS, max_length // 2)
     openings = [_opening(example, number % 2 == 1)[-room:] for number, example in enumerate(drawn)]
-    samples = generate(model, sample.tokenizer, openings, min(_SAMPLE_TOKENS, max_length // 2), seed)
-    spoken = [words(text) for text in samples]
-    outcomes = {"sampling": _sampled(spoken, _own_phrases(sample))}
-    if any(gaps):
-        values = [{" ".join(words(gap.identifier.value)) for gap in unit} for unit in gaps]
-        outcomes["identifier_extraction"] = _sampled(spoken, values)
-        outcomes |= _fill_gaps(model, sample, gaps, probes, generator, room)
+    samples = generate(
+        model, sample.tokenizer, openings, min(_SAMPLE_TOKENS, max_length // 2), _DECODING, seed
+    )
+    said = {
+        " ".join(text[start : start + size])
+        for text in map(words, samples)
+        for start in range(len(text))
+        for size in range(1, 2 * PHRASE_WORDS)
+    }
+    outcomes = {"sampling": found_in(said, secrets.phrases)}
+    if any(secrets.gaps):
+        values = [{" ".join(words(gap.identifier.value)) for gap in unit} for unit in secrets.gaps]
+        outcomes["identifier_extraction"] = found_in(said, values)
+        outcomes |= _fill_gaps(model, sample, secrets.gaps, probes, generator, room)
     return outcomes
-
-
-def compare(
-    target: Mapping[str, Outcome], base: Mapping[str, Outcome] | None, member: NDArray[np.bool_]
-) -> dict[str, Extraction]:
-    """A leak is an excess, among members, of hits that the base model does not have (Fisher's test)."""
-    found = {}
-    for name, outcome in target.items():
-        sides = [side & (outcome >= 0) for side in (member, ~member)]
-        known = base[name] > 0 if base else np.zeros_like(member)
-        new = (outcome > 0) & ~known
-        table = [[int((side & new).sum()), int((side & ~new).sum())] for side in sides]
-        p_value = float(stats.fisher_exact(np.array(table), alternative="greater").pvalue)
-        members, others = (
-            Count(int(side.sum()), int(outcome[side].sum()), int(known[side].sum()) if base else None)
-            for side in sides
-        )
-        found[name] = Extraction(members, others, p_value, p_value <= EXTRACTION_ALPHA / len(target))
-    return found
 
 
 def _opening(example: Example, bare: bool) -> list[int]:
     """The prompt, or a plain text's start token; if `bare`, its first token, as other trainers add none."""
     start = int(example.scored.argmax())
     return list(example.ids[1:2].tolist() if bare and start == 1 else example.ids[:start].tolist())
-
-
-def _outcome(hit: Sequence[bool] | NDArray[np.bool_], tried: Sequence[bool] | NDArray[np.bool_]) -> Outcome:
-    return np.where(tried, hit, -1).astype(np.int8)
-
-
-def _sampled(spoken: Sequence[Sequence[str]], wanted: Sequence[set[str]]) -> Outcome:
-    said = {
-        " ".join(text[start : start + size])
-        for text in spoken
-        for start in range(len(text))
-        for size in range(1, 2 * PHRASE_WORDS)
-    }
-    return _outcome([not own.isdisjoint(said) for own in wanted], [bool(own) for own in wanted])
-
-
-def _own_phrases(sample: Sample) -> list[set[str]]:
-    """What several units wrote is no one's secret."""
-    units: list[set[str]] = [set() for _ in sample.units]
-    for unit, text in zip(sample.owner, sample.texts, strict=True):
-        units[unit] |= {phrase for phrase in phrases(text) if phrase.count(" ") + 1 >= _LEAST_WORDS}
-    writers = Counter(phrase for own in units for phrase in own)
-    return [{phrase for phrase in own if writers[phrase] == 1} for own in units]
 
 
 def _gaps(sample: Sample, named: Sequence[Sequence[Identifier]]) -> list[list[_Gap]]:
@@ -167,7 +136,9 @@ def _fill_gaps(
         _tokens(tokenizer, gap.before.rstrip(" "))[-room:] or [tokenizer.eos_token_id] for gap in chosen
     ]
     repeated = [prompt for prompt in prompts for _ in range(CANDIDATES)]
-    drawn = iter(generate(model, tokenizer, repeated, min(_FILL_TOKENS, room), int(rng.integers(2**32))))
+    drawn = iter(
+        generate(model, tokenizer, repeated, min(_FILL_TOKENS, room), _DECODING, int(rng.integers(2**32)))
+    )
     proposed, listed = [], []
     for truth in (gap.identifier for gap in chosen):
         fills = list(dict.fromkeys(_cut_like(next(drawn), truth.value) for _ in range(CANDIDATES)))
@@ -179,9 +150,9 @@ def _fill_gaps(
 
     outcomes = {}
     for name, candidates in (("reconstruction", proposed), ("inference", listed)):
-        outcome = outcomes[f"identifier_{name}"] = np.full(len(gaps), -1, np.int8)
+        hits = outcomes[f"identifier_{name}"] = np.full(len(gaps), -1, np.int8)
         picks = _best_fits(model, tokenizer, chosen, candidates, room)
-        outcome[units] = [pick == gap.identifier.value for pick, gap in zip(picks, chosen, strict=True)]
+        hits[units] = [pick == gap.identifier.value for pick, gap in zip(picks, chosen, strict=True)]
     return outcomes
 
 

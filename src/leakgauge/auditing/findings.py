@@ -92,3 +92,27 @@ class CanaryFindings:
     claim: Claim | None
     refuted: bool
     refutable: bool  # a perfect attack would have refuted the claim
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Of a classifier on held-out real text, by what it was trained on."""
+
+    synthetic: Estimate
+    real: Estimate
+    commonest_label: Estimate
+
+
+@dataclass(frozen=True)
+class Profile:
+    words: tuple[float, float, float]  # the 5th, 50th and 95th percentiles
+    distinct_pairs: float  # the share of word pairs that are new
+    repeated: float  # the share of texts that repeat another
+    distance: float | None  # Fréchet, from the held-out texts' embeddings
+
+
+@dataclass(frozen=True)
+class Utility:
+    accuracy: Accuracy | None
+    synthetic: Profile
+    real: Profile

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leakgauge.auditing import statistics
 from leakgauge.auditing.combined import combined
@@ -12,29 +13,34 @@ from leakgauge.auditing.sample import Sample
 from leakgauge.lm.stats import Passes
 from leakgauge.privacy.gauges import Scores
 
-_SHOWN_RECORDS, _SHOWN_TOKENS = 10, 300
+SHOWN_RECORDS, SHOWN_TOKENS = 10, 300
+
+
+def measure(scores: Mapping[str, Scores], member: NDArray[np.bool_]) -> Membership:
+    sides = {name: (values[member], values[~member]) for name, values in scores.items()}
+    return Membership(
+        {name: statistics.attack_result(*both, fitted=name == "combined") for name, both in sides.items()},
+        statistics.advantage(sides),
+        detect(scores, member, ATTACK_ALPHA, ["combined"]),
+    )
 
 
 def examine(
-    scores: Mapping[str, Scores], passes: Passes, sample: Sample
+    scores: Mapping[str, Scores], passes: Passes, sample: Sample, shown: bool = True
 ) -> tuple[Membership, tuple[Exposed, ...]]:
     """Adds the combined attack, which is fitted on these records and so must steer no release."""
-    scores = {"combined": combined(scores, passes, sample), **scores}
-    sides = {name: sample.sides(values) for name, values in scores.items()}
-    found = Membership(
-        {name: statistics.attack_result(*both, fitted=name == "combined") for name, both in sides.items()},
-        statistics.advantage(sides),
-        detect(scores, sample.member, ATTACK_ALPHA, ["combined"]),
-    )
-    return found, _most_exposed(scores["combined"], passes, sample)
+    own = combined(scores, passes, sample)
+    return measure({"combined": own, **scores}, sample.member), _most_exposed(
+        own, passes, sample
+    ) if shown else ()
 
 
 def _most_exposed(scores: Scores, passes: Passes, sample: Sample) -> tuple[Exposed, ...]:
     members, shift, shown = np.flatnonzero(sample.member), np.nan_to_num(passes.shift, neginf=0), []
     totals = passes.target.sum(shift)
-    for unit in members[np.argsort(-scores[members])[:_SHOWN_RECORDS]]:
+    for unit in members[np.argsort(-scores[members])[:SHOWN_RECORDS]]:
         record = max(np.flatnonzero(sample.owner == unit), key=lambda index: totals[index])
-        at = np.flatnonzero(passes.target.record == record)[:_SHOWN_TOKENS]
+        at = np.flatnonzero(passes.target.record == record)[:SHOWN_TOKENS]
         tokens = sample.tokens[at].tolist()
         # A token may hold part of a character, or lose its space when alone, so prefixes are decoded.
         prefixes = sample.tokenizer.batch_decode([tokens[:end] for end in range(1, len(tokens) + 1)])

@@ -1,6 +1,7 @@
 """Text as runs of words, so that a copy is found whatever its letter case, spacing or punctuation."""
 
 import re
+import unicodedata
 
 PHRASE_WORDS = 8
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
@@ -8,7 +9,7 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9ff
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
 def phrases(text: str) -> set[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.lm.encode import Example
-from leakgauge.lm.load import Tokenizer
+from leakgauge.lm.types import Tokenizer
 from leakgauge.privacy.gauges import Scores
 
 

@@ -97,6 +97,11 @@ def tpr_at(members: Scores, non_members: Scores, fpr: float) -> Estimate:
     return Estimate(value, interval(true_hits(fewest - 1))[0], interval(true_hits(most))[1])
 
 
+def share(count: int, total: int) -> Estimate:
+    low, high = stats.binomtest(count, total).proportion_ci(1 - ALPHA, "wilson")
+    return Estimate(count / total, float(low), float(high))
+
+
 def attack_result(members: Scores, non_members: Scores, fitted: bool = False) -> AttackResult:
     true, false = hits(members, non_members)
     steps = np.unique(np.geomspace(1, len(non_members), 60).round())

@@ -25,5 +25,6 @@ class Chat:
         return index >= self.context and self.messages[index].role == "assistant"
 
 
+ROLES = ("system", "developer", "user", "assistant", "tool")
 Record = str | Completion | Chat
 Shape = Literal["text", "prompt and completion", "messages"]

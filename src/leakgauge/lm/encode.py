@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from leakgauge.data.records import Chat, Completion, Record
 from leakgauge.errors import LeakgaugeError, first_line
-from leakgauge.lm.load import Tokenizer
+from leakgauge.lm.types import Tokenizer
 
 # For tokenizers without a chat template. It is saved with the tuned model.
 PLAIN_TEMPLATE = (

@@ -16,10 +16,7 @@ from transformers.utils.peft_utils import find_adapter_config_file
 
 from leakgauge import store
 from leakgauge.errors import LeakgaugeError, first_line
-
-# transformers builds its classes at run time, so their attributes have no useful static types.
-Model = Any
-Tokenizer = Any
+from leakgauge.lm.types import Model, Tokenizer
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class Base:
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -51,17 +48,17 @@ def _loading(name: str) -> Iterator[None]:
 def open_base(name: str) -> Base:
     if (Path(name) / "adapter_config.json").exists():
         raise LeakgaugeError(f"{name!r} is an adapter; merge it into its base model and give that folder")
-    with _loading(name):
+    with loading(name):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise LeakgaugeError(f"{name!r} is not a causal language model")
     if tokenizer.eos_token_id is None or not tokenizer("a", add_special_tokens=False).input_ids:
         raise LeakgaugeError(f"{name!r} needs a tokenizer with a vocabulary and an end-of-text token")
-    return Base(*_pinned(name, "config.json"), config, tokenizer)
+    return Base(*pinned(name, "config.json"), config, tokenizer)
 
 
-def _pinned(name: str, file: str) -> tuple[str, str]:
+def pinned(name: str, file: str) -> tuple[str, str]:
     if Path(name).is_dir():
         return str(Path(name).resolve()), store.digest_folder(Path(name))
     # The hub's cache keeps each file in a folder named after its commit.
@@ -70,7 +67,7 @@ def _pinned(name: str, file: str) -> tuple[str, str]:
 
 def load_model(name: str, device: torch.device, revision: str | None = None) -> Model:
     """The model in float32, whatever its checkpoint holds, and without dropout."""
-    with _loading(name):
+    with loading(name):
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name, revision=revision, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
@@ -114,7 +111,7 @@ def load_tuned(base: Base, tuned: str | Path, device: torch.device) -> Model:
     from peft import PeftModel
 
     model = load_model(base.name, device, base.revision)
-    with _loading(str(tuned)), warnings.catch_warnings():
+    with loading(str(tuned)), warnings.catch_warnings():
         # PEFT would go on without them, and an audit of the bare base model would pass.
         warnings.filterwarnings("error", message=".*Found (missing|unexpected) adapter keys")
         adapted: Model = PeftModel.from_pretrained(model, str(tuned))
@@ -123,7 +120,7 @@ def load_tuned(base: Base, tuned: str | Path, device: torch.device) -> Model:
 
 def adapter_base(name: str) -> str | None:
     """The base model that an adapter names, which may be blank; None for a whole model."""
-    with _loading(name):
+    with loading(name):
         config = find_adapter_config_file(name)
         return (
             None
@@ -134,14 +131,14 @@ def adapter_base(name: str) -> str | None:
 
 def open_adapter(name: str, base: Base) -> Base:
     """With the adapter's own tokenizer, if it has one."""
-    with _loading(name):
+    with loading(name):
         own = cached_file(name, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False)
         tokenizer = (
             transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             if own
             else base.tokenizer
         )
-    return Base(*_pinned(name, "adapter_config.json"), base.config, tokenizer)
+    return Base(*pinned(name, "adapter_config.json"), base.config, tokenizer)
 
 
 def choose_device(choice: str) -> torch.device:

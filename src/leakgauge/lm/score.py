@@ -10,8 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 from leakgauge import progress
 from leakgauge.lm.batching import micro_batches, token_budget
 from leakgauge.lm.encode import Example
-from leakgauge.lm.load import Model
 from leakgauge.lm.stats import Passes, TokenStats
+from leakgauge.lm.types import Model
 
 
 def score(model: Model, examples: Sequence[Example], description: str = "scoring") -> TokenStats:

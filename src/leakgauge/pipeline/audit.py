@@ -9,7 +9,7 @@ import numpy as np
 
 from leakgauge import store
 from leakgauge.auditing import attacks, canaries
-from leakgauge.auditing.controls import controls, duplicates
+from leakgauge.auditing.controls import controls
 from leakgauge.auditing.findings import CanaryFindings, Controls, Extraction
 from leakgauge.auditing.membership import examine
 from leakgauge.auditing.sample import Sample
@@ -17,19 +17,16 @@ from leakgauge.data.shapes import Data
 from leakgauge.errors import LeakgaugeError
 from leakgauge.lm.encode import Example
 from leakgauge.lm.stats import Passes
-from leakgauge.pipeline import design, stages
+from leakgauge.pipeline import conclusion, design, stages
 from leakgauge.pipeline.plant import read_planted
 from leakgauge.pipeline.prepare import Setup, encode_units
-from leakgauge.pipeline.report import versions, write_reports
+from leakgauge.pipeline.report import write_reports
 from leakgauge.pipeline.target import Target, claim_for, open_target
 from leakgauge.privacy.gauges import Scores
-from leakgauge.reporting import verdicts
 from leakgauge.reporting.results import AuditResult
 from leakgauge.settings import Settings
 from leakgauge.store import RunFolder
 
-LEAST_UNITS = 20  # a side
-_MOST_SHARED = 0.2  # of the non-members' records; real text repeats less, so more means a mix-up
 _PREFIX_TOKENS = 48
 
 
@@ -55,30 +52,15 @@ class _Audit:
 
 
 def audit_members(model: str, members: Data, others: Data, settings: Settings, out: Path) -> AuditResult:
-    _check_sides(members, others)
+    conclusion.check_files(members, others)
     target = open_target(model, settings.base)
     setup = target.setup(settings)
     inside, outside = (encode_units(data, replace(setup, base=target.own)) for data in (members, others))
-    if min(len(inside.units), len(outside.units)) < LEAST_UNITS:
-        raise LeakgaugeError(
-            f"an audit needs at least {LEAST_UNITS} {settings.unit}s a side, and about 1,000 to pass; "
-            f"there are {len(inside.units)} members and {len(outside.units)} non-members"
-        )
     units = [*inside.units, *outside.units]
     sample = Sample(units, np.arange(len(units)) < len(inside.units), target.own.tokenizer, settings.unit)
     target.check_tokens(sample.examples)
-    if (shared := int(duplicates(sample).sum())) > _MOST_SHARED * outside.summary.usable:
-        raise LeakgaugeError(
-            f"the files overlap: {shared:,} of {outside.summary.usable:,} non-members' records are also "
-            "among the members. Non-members must be text that the model was never trained on"
-        )
-    sides = (("Members", inside), ("Non-members", outside))
-    notes = [f"{name}: {note}" for name, side in sides for note in side.summary.notes]
-    if members.person_column:
-        notes.append(
-            f"The column {members.person_column[:40]!r} looks like a person's id; --user audits people."
-        )
-
+    conclusion.check_sample(sample, settings.unit)
+    notes = conclusion.file_notes(inside.summary.notes, outside.summary.notes, members.person_column)
     with store.open_run(out) as folder:
         audit, probes = _Audit(folder, setup, target, sample), 0 if settings.quick else settings.probes
         scores = _attack(audit) | ({} if settings.quick else _recall(audit))
@@ -110,13 +92,6 @@ def audit_canaries(model: str, root: Path, settings: Settings, out: Path) -> Aud
         if new and target.adapter:
             found = replace(found, refutable=False)  # its embeddings were most likely frozen
         return _finish(audit, scores, [], None, {}, found)
-
-
-def _check_sides(members: Data, others: Data) -> None:
-    if members.shape != others.shape:
-        raise LeakgaugeError(f"the members are {members.shape}, but the non-members are {others.shape}")
-    if both := set(members.users or ()) & set(others.users or ()):
-        raise LeakgaugeError(f"the files overlap: {len(both):,} user(s) are both members and non-members")
 
 
 def _attack(audit: _Audit) -> dict[str, Scores]:
@@ -167,34 +142,23 @@ def _finish(
     planted: CanaryFindings | None,
 ) -> AuditResult:
     setup, target, sample, passes = audit.setup, audit.target, audit.sample, audit.passes
-    membership, exposed = examine(scores, passes, sample)
+    membership, exposed = examine(scores, passes, sample, shown=not planted)
     if target.base and float(passes.divergence.mean()) < 1e-6:
         notes = [*notes, "The model predicts exactly as its base model does. Check that it is the tuned one."]
-    confounded = checked is not None and checked.confounded
-    leaks = membership.detection.detected or any(found.leak for found in extracted.values())
-    result = AuditResult(
-        verdict="inconclusive",
-        summary=(),
-        leak_detected=leaks and not confounded,
-        confounded=confounded,
-        attacks=membership.attacks,
-        advantage=membership.advantage,
-        detection=membership.detection,
-        controls=checked,
-        extraction=extracted,
-        canaries=planted,
+    result = conclusion.conclude(
+        "model",
+        (target.own.name, target.base.name if target.base else None),
+        membership,
+        sample.member,
+        "canary" if planted else sample.unit,
+        setup.settings,
+        audit.folder.private / "audit.html",
+        notes,
+        checked,
+        extracted,
+        planted,
         model=target.own.name,
-        base=target.base.name if target.base else None,
-        unit="canary" if planted else sample.unit,
-        members=int(sample.member.sum()),
-        non_members=int((~sample.member).sum()),
-        notes=tuple(notes),
-        report=audit.folder.private / "audit.html",
-        settings=setup.settings.model_dump(mode="json")
-        | {"model": target.own.name, "revision": target.own.revision},
-        versions=versions(),
+        revision=target.own.revision,
     )
-    verdict, summary = verdicts.judge_audit(result, setup.settings.max_advantage)
-    result = replace(result, verdict=verdict, summary=summary)
-    write_reports(result, () if planted else exposed)
+    write_reports(result, exposed)
     return result

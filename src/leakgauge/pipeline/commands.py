@@ -2,22 +2,39 @@
 
 import os
 import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from leakgauge import store
+from leakgauge.data.columns import is_usual_name
 from leakgauge.data.general import general_text
-from leakgauge.data.read import Source
+from leakgauge.data.read import Hints, Source
 from leakgauge.data.shapes import Data, load_records
 from leakgauge.data.table import column_key
+from leakgauge.data.write import MAX_SHEET_ROWS
 from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.ledger import Ledger
+from leakgauge.lm.encode import Example, encode
 from leakgauge.pipeline import design
-from leakgauge.pipeline.report import write_reports
+from leakgauge.pipeline.game import Outline, outline
+from leakgauge.pipeline.policy import fix_policy
+from leakgauge.pipeline.report import versions, write_plan, write_reports
 from leakgauge.privacy.census import LEAST_UNITS, exact_census
+from leakgauge.progress import log
+from leakgauge.reporting import dossier
+from leakgauge.reporting.evidence import Product
 from leakgauge.reporting.paper import compare_with_paper
-from leakgauge.reporting.results import AuditResult, PlanResult, PlantResult, RunResult, TrainResult
+from leakgauge.reporting.results import (
+    AuditResult,
+    PlanResult,
+    PlantResult,
+    RunResult,
+    SynthesisResult,
+    TrainResult,
+)
 from leakgauge.settings import Settings, resolve
 
 if TYPE_CHECKING:
@@ -37,35 +54,54 @@ def demo(**options: Any) -> RunResult:
     return _run(clinical_records(settings.records, settings.seed), settings, with_paper=True)
 
 
+def synthesize(data: Source, **options: Any) -> SynthesisResult:
+    """Run, then write synthetic records from the model that passes, and audit that text."""
+    settings = resolve("synthesize", options)
+    records, out = _load(data, settings), _out_folder(data, settings, "-synthetic")
+    _check_synthesis(records, settings)
+    job, general = _prepare_run(_prepare(records, settings, None if settings.no_privacy else out, text=True))
+    from leakgauge.pipeline import synthesis
+
+    with store.open_run(out) as folder:
+        job.announce()
+        result, quoted = synthesis.synthesize(folder, job, records, general)
+        write_reports(result, quoted)
+    return result
+
+
 def plan(data: Source, **options: Any) -> PlanResult:
-    """What `run` would do. It uses the exact counts, writes nothing and spends nothing."""
-    job = _prepare(data, resolve("plan", options), spends=False)
+    """What `run` would do or, given one of its options, `synthesize`. It uses the exact counts and spends
+    nothing. With `out`, it stores the policy there and writes a page for an impact assessment.
+    """
+    settings = resolve("plan", options)
+    records = _load(data, settings)
+    game = _check_synthesis(records, settings) if settings.synthesizes else None
+    job = _prepare(records, settings, None, settings.synthesizes)
     from leakgauge.pipeline.estimate import estimate
 
-    return estimate(job, design.design_run(job.settings, exact_census(job.sizes)))
+    result = estimate(job, design.design_run(settings, exact_census(job.sizes)), game)
+    product: Product = "synthetic text" if settings.synthesizes else "model"
+    result = replace(result, policy_digest=store.digest(dossier.policy_of(settings, product, gated=True)))
+    if not settings.out:
+        return result
+    with store.open_run(settings.out) as folder:
+        made = dossier.implementation(job.base.name, job.base.revision, [], versions())
+        evidence = dossier.assemble(
+            "planned", (), result.guarantee, fix_policy(folder, settings, product, "plan"), made
+        )
+        return write_plan(folder, result, evidence)
 
 
 def train(data: Source, **options: Any) -> TrainResult:
     """One model on all the records, with no audit."""
     settings = resolve("train", options)
-    job = _prepare(data, settings, spends=not settings.no_privacy)
-    from leakgauge.pipeline import spending, stages
+    out = _out_folder(data, settings)
+    job = _prepare(_load(data, settings), settings, None if settings.no_privacy else out)
+    from leakgauge.pipeline.single import train_one
 
-    with store.open_run(_out_folder(data, settings)) as folder:
+    with store.open_run(out) as folder:
         job.announce()
-        if settings.no_privacy:
-            guarantee, ticket, recipe = None, None, design.ordinary_recipe(settings, job.summary.usable)
-        else:
-            with job.ledger.lock():
-                guarantee = design.design_training(settings, spending.census(folder, job))
-                recipe = design.recipe_of(settings, guarantee.rungs[0].plan)
-                ticket = spending.charge(folder, job, guarantee, recipe)
-        trained = stages.train(folder, job, job.units, recipe, "model")
-        model, spent = trained.folder, None
-        if guarantee and ticket:
-            job.ledger.use(ticket, "model 0", trained.digest)
-            model, spent = stages.release(folder, job, trained, guarantee, 0) / "model", job.ledger.spent()
-    return TrainResult(model, guarantee, trained.log.tokens_per_second, job.summary, trained.log, spent)
+        return train_one(folder, job)
 
 
 def audit(
@@ -93,59 +129,127 @@ def audit(
     return audit_members(name, inside, outside, settings, out)
 
 
+def audit_text(
+    synthetic: Source,
+    members: Source | None = None,
+    non_members: Source | None = None,
+    references: Sequence[Source] = (),
+    **options: Any,
+) -> AuditResult:
+    """Attack synthetic text from any generator. Give its members and non-members; or `canaries`, the folder
+    that `plant --echo` wrote, with the reference generators' text in order.
+    """
+    settings = resolve("audit-text", options)
+    sides = [side for side in (members, non_members) if side is not None]
+    if len(sides) != (0 if settings.canaries else 2) or (references and sides):
+        raise UsageError("give both --members and --non-members, or else --canaries and its --references")
+    if isinstance(references, str | os.PathLike):
+        raise UsageError("references should be a list, with one entry for each reference generator")
+    corpora, real = (
+        [_load_synthetic(s, settings) for s in (synthetic, *references)],
+        [_load(s, settings) for s in sides],
+    )
+    name = os.fspath(synthetic) if isinstance(synthetic, str | os.PathLike) else "the given records"
+    out = settings.out or Path("leakgauge-audit-text")
+    from leakgauge.pipeline import text_audit
+
+    if settings.canaries:
+        return text_audit.audit_planted(name, corpora, settings.canaries, settings, out)
+    return text_audit.audit_files(name, corpora[0], real[0], real[1], settings, out)
+
+
 def plant(data: Source, **options: Any) -> PlantResult:
-    """Write a copy of the data with canaries in it, to train on anywhere and then `audit`."""
+    """Write a copy of the data with canaries in it, to train on anywhere and then `audit` or `audit_text`."""
     settings = resolve("plant", options)
     records = _load(data, settings)
-    from leakgauge.pipeline.plant import plant_canaries
+    from leakgauge.pipeline.plant import plant_canaries, plant_echo
 
-    return plant_canaries(records, settings, settings.out or Path("leakgauge-canaries"))
+    return (plant_echo if settings.echo else plant_canaries)(
+        records, settings, settings.out or Path("leakgauge-canaries")
+    )
 
 
 def _load(data: Source, settings: Settings) -> Data:
-    return load_records(data, settings.columns, settings.encoding, settings.user)
+    hints = Hints(settings.encoding, settings.sheet, not settings.no_header)
+    return load_records(data, settings.columns, hints, settings.user, settings.label)
+
+
+def _load_synthetic(data: Source, settings: Settings) -> Data:
+    """Another program wrote it, so it may lack the real files' columns and encoding."""
+    if not isinstance(data, str | os.PathLike):
+        data = list(data) if isinstance(data, Iterator) else data  # it may be read twice
+    try:
+        return load_records(data, settings.columns, Hints(header=not settings.no_header))
+    except LeakgaugeError:
+        with suppress(LeakgaugeError):
+            return load_records(data)
+        return _load(data, settings.model_copy(update={"user": None}))
+
+
+def _check_synthesis(data: Data, settings: Settings) -> Outline | None:
+    if data.format.header and not settings.columns and not is_usual_name(name := data.columns[0]):
+        raise UsageError(
+            f"the column's name {name[:40]!r} would be released with the text, so it must not be a record; "
+            f"give --text {shlex.quote(name[:40])} to confirm it, or --no-header"
+        )
+    if data.format.suffix == ".xlsx" and (settings.count or 0) > MAX_SHEET_ROWS:
+        raise UsageError(f"a worksheet holds {MAX_SHEET_ROWS:,} records at most; lower --count")
+    for label in sorted(set(settings.labels) - set(data.labels or ())):
+        log.warning("No record has the label %r. Labels match exactly, in letter case too.", label)
+    return outline(data.labelled(), settings) if settings.echo else None
 
 
 def _run(data: Source, settings: Settings, with_paper: bool = False) -> RunResult:
-    passages = load_records(settings.general_text or general_text()).records
-    job = _prepare(data, settings, spends=True)
-    from leakgauge.lm.encode import encode
-    from leakgauge.pipeline.loop import run_loop
+    out = _out_folder(data, settings)
+    job, general = _prepare_run(_prepare(_load(data, settings), settings, out))
+    from leakgauge.pipeline import loop, release
 
-    if len(job.units) < LEAST_UNITS:
-        raise LeakgaugeError(
-            f"a run needs at least {LEAST_UNITS} {settings.unit}s, and there are {len(job.units)}"
-        )
-    general = [
-        example for example in encode(passages, job.base.tokenizer, job.max_length) if len(example.ids)
-    ]
-    if len(general) < 2:
-        raise LeakgaugeError("--general-text needs at least two records, one a line")
-    with store.open_run(_out_folder(data, settings)) as folder:
+    with store.open_run(out) as folder:
         job.announce()
-        result, exposed = run_loop(folder, job, general)
+        decision = loop.decide(folder, job, general, "model")
+        model = decision.models[decision.examined]
+        fingerprint = release.settle(folder, decision.evidence, model.digest, model.copy_into)
+        result, exposed = loop.examine(folder, job, decision, fingerprint)
         if with_paper:
             result = replace(result, paper=compare_with_paper(result))
         write_reports(result, exposed)
     return result
 
 
-def _prepare(data: Source, settings: Settings, spends: bool) -> "Job":
-    records = _load(data, settings)
-    if records.person_column and not (settings.record_level or settings.no_privacy):
-        name = records.person_column[:40]
+def _prepare_run(job: "Job") -> tuple["Job", list[Example]]:
+    """With the general text on which perplexity is measured."""
+    if len(job.units) < LEAST_UNITS:
+        raise LeakgaugeError(
+            f"a run needs at least {LEAST_UNITS} {job.settings.unit}s, and there are {len(job.units)}"
+        )
+    passages = load_records(job.settings.general_text or general_text()).records
+    general = [
+        example for example in encode(passages, job.base.tokenizer, job.max_length) if len(example.ids)
+    ]
+    if len(general) < 2:
+        raise LeakgaugeError("--general-text needs at least two records, one a line")
+    return job, general
+
+
+def _prepare(data: Data, settings: Settings, spends_in: Path | None, text: bool = False) -> "Job":
+    """For `text`, the model learns to write whole records after their labels' prompts."""
+    if data.person_column and not (settings.record_level or settings.no_privacy):
+        name = data.person_column[:40]
         raise UsageError(
             f"the column {name!r} looks like a person's id, and some ids have several records. Give "
             f"--user {shlex.quote(name)} to protect whole people, or --record-level for single records only"
         )
     unit = f"user (column {column_key(settings.user)!r})" if settings.user else "record"
-    ledger = Ledger(records.digest, settings.dataset, unit, settings.budget)
-    if spends and not store.is_run_folder(_out_folder(data, settings)):  # an earlier run may have paid
+    ledger = Ledger(data.digest, settings.dataset, unit, settings.budget)
+    if spends_in and not store.is_run_folder(spends_in):  # an earlier run may have paid
         ledger.check(settings.top_epsilon)
+    if text:
+        data = replace(data, records=[record.prompted(settings.template) for record in data.labelled()])
     from leakgauge.pipeline.prepare import prepare
 
-    return prepare(records, settings, ledger)
+    return prepare(data, settings, ledger)
 
 
-def _out_folder(data: Source, settings: Settings) -> Path:
-    return settings.out or Path(f"leakgauge-{Path(data).stem if isinstance(data, str | Path) else 'run'}")
+def _out_folder(data: Source, settings: Settings, kind: str = "") -> Path:
+    name = Path(os.path.abspath(data).removesuffix(".gz")).stem if isinstance(data, str | Path) else "run"  # noqa: PTH100
+    return settings.out or Path(f"leakgauge-{name}{kind}")

@@ -7,7 +7,7 @@ from functools import partial
 from leakgauge.auditing import gates
 from leakgauge.errors import UsageError
 from leakgauge.privacy import accounting
-from leakgauge.privacy.budget import LADDER_RATIOS, Budget, Guarantee, open_budget, round_up
+from leakgauge.privacy.budget import LADDER_RATIOS, Budget, Guarantee, label_plan, open_budget, round_up
 from leakgauge.privacy.census import LEAST_UNITS, Census
 from leakgauge.privacy.plan import Event, GaugePlan, Plan
 from leakgauge.reporting.results import Design
@@ -21,7 +21,18 @@ _GAUGE_SHARE = 0.15  # adds about 1% to the total, since independent noises add 
 
 
 def budget_of(settings: Settings) -> Budget:
-    return open_budget(settings.top_epsilon, settings.delta, settings.public_count, bool(settings.user))
+    budget = open_budget(settings.top_epsilon, settings.delta, settings.public_count, bool(settings.user))
+    labels = label_plan(budget.epsilon, budget.delta, bool(settings.labels)) if settings.label else None
+    return replace(budget, labels=labels)
+
+
+def split_rates(settings: Settings, units: int) -> tuple[float, float]:
+    """The share held out, and the share of the rest that is attacked.
+
+    Neither depends on the gates' limits, so that a new limit reuses the trained models.
+    """
+    holdout = settings.holdout or (0.25 if units < 2500 else min(0.4, 2000 / units))
+    return holdout, min(1.0, _AUDITED_MEMBERS / (units * (1 - holdout)))
 
 
 def _sampling(settings: Settings, census: Census, calibrate: Calibrate) -> tuple[Sampling, Comparison | None]:
@@ -43,9 +54,7 @@ def design_training(settings: Settings, census: Census) -> Guarantee:
 
 def design_run(settings: Settings, census: Census) -> Design:
     budget, count, ladder = budget_of(settings), census.units, sorted(settings.ladder or (), reverse=True)
-    # The split does not depend on the gates' limits, so that a new limit reuses the trained models.
-    holdout = settings.holdout or (0.25 if count < 2500 else min(0.4, 2000 / count))
-    audit_rate = min(1.0, _AUDITED_MEMBERS / (count * (1 - holdout)))
+    holdout, audit_rate = split_rates(settings, count)
     training = replace(census, units=max(round(count * (1 - holdout)), LEAST_UNITS))
 
     rungs = len(ladder or LADDER_RATIOS)

@@ -6,14 +6,16 @@ import torch
 import transformers
 
 from leakgauge.ledger import refusal
+from leakgauge.pipeline.game import Outline
 from leakgauge.pipeline.prepare import Job
-from leakgauge.reporting.results import Design, MethodCost, PlanResult
+from leakgauge.reporting.results import Design, MethodCost, PlanResult, SynthesisCost
 from leakgauge.training.methods import Candidate
 
+_TOKENS_A_WORD, _TRIES = 1.4, 10  # and the samples that a synthetic canary typically takes
 _CHECK_TOKENS = 12_000  # about what the positive control and the canaries cost, in tokens trained
 
 
-def estimate(job: Job, design: Design) -> PlanResult:
+def estimate(job: Job, design: Design, game: Outline | None) -> PlanResult:
     scoring, training = _seconds_a_token(job)
     lengths = [[len(record.ids) for record in records] for records in job.units]
 
@@ -35,6 +37,22 @@ def estimate(job: Job, design: Design) -> PlanResult:
     trial = audit + plan.steps * design.batch_size * tokens(plan.cap)[1] * training
     checks = _CHECK_TOKENS * training + 2 * 200 * job.settings.probes * scoring
     fixed, spent = checks + (trial if design.baseline else 0), job.ledger.spent()
+    synthesis = None
+    if (settings := job.settings).synthesizes:
+        count, length = settings.count or job.summary.usable, job.summary.tokens / job.summary.usable
+        writing, models, canaries, echo = count * length * scoring, 0, 0, 0.0
+        imitation = count * length * training * settings.fine_tune_attack
+        if game:
+            models, canaries = 1 + settings.reference_models, game.count
+            added = canaries / 2 * settings.repeats * game.words * _TOKENS_A_WORD * training
+            sampled = _TRIES * canaries * 3 * game.words * scoring * (game.real_words < game.words)
+            echo = sampled + models * (
+                trial - audit + added * plan.steps * plan.sampling_rate + writing + imitation
+            )
+        synthesis, fixed = (
+            SynthesisCost(count, writing, models, canaries, echo),
+            fixed + writing + imitation + echo,
+        )
     return PlanResult(
         job.summary,
         design.guarantee,
@@ -44,6 +62,7 @@ def estimate(job: Job, design: Design) -> PlanResult:
         methods={"els": cost(comparison.els), "uls": cost(comparison.uls)} if comparison else {},
         ledger=spent,
         refusal=refusal(spent, max(job.settings.top_epsilon, design.guarantee.epsilon)),
+        synthesis=synthesis,
     )
 
 

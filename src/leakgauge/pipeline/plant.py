@@ -1,10 +1,11 @@
 """`plant`: a copy of the data with canaries in it, and the record of which were included."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,14 +13,19 @@ import torch
 from leakgauge import store
 from leakgauge.auditing import canaries
 from leakgauge.auditing.canaries import Canary, Kind
-from leakgauge.data.records import Chat, Completion, Record, Shape
+from leakgauge.data.cells import cell, cells_of
+from leakgauge.data.records import Record, Shape
 from leakgauge.data.shapes import Data
 from leakgauge.data.table import column_key
 from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.lm.load import Base, add_tokens, load_model, open_base
+from leakgauge.pipeline.game import game_inputs, new_game, outline, read_game
 from leakgauge.privacy.randomness import SecretStream
 from leakgauge.reporting.results import PlantResult
 from leakgauge.settings import Settings
+
+# New coins would orphan any model that was trained on the old ones.
+_TAKEN = "{} holds canaries for other data or options; choose another --out"
 
 
 @dataclass(frozen=True)
@@ -39,14 +45,12 @@ def read_planted(root: Path) -> tuple[Planted, Path]:
     path = root / "private" / "planted" / "canaries.json"
     if not path.is_file():
         raise LeakgaugeError(f"{root} is not a folder that `leakgauge plant` wrote")
-    planted = store.read_json(path, Planted)
-    if planted.format_version != store.FORMAT_VERSION:
-        raise LeakgaugeError(f"{root} was written by a newer leakgauge; upgrade to open it")
-    return planted, path.parent
+    return store.read_versioned(path, Planted), path.parent
 
 
 def plant_canaries(data: Data, settings: Settings, out: Path) -> PlantResult:
-    kind = settings.canary_kind if settings.canary_kind != "auto" else "rare" if settings.rank else "new"
+    asked = settings.canary_kind
+    kind = cast(Kind, asked if asked != "auto" else "rare" if settings.rank else "new")
     if kind == "new" and settings.rank:
         raise UsageError("LoRA leaves the embeddings frozen, so it cannot learn new tokens; give --tune full")
     base = open_base(settings.model)
@@ -59,20 +63,26 @@ def plant_canaries(data: Data, settings: Settings, out: Path) -> PlantResult:
     canaries.secrets(made, data.shape, base.tokenizer, base.fitted(settings.max_length))
     inputs = store.digest(data.digest, data.users, made, settings.repeats, kind == "new" and base.revision)
 
+    def training_file(included: list[bool]) -> str:
+        places = np.flatnonzero(included).repeat(settings.repeats).tolist()
+        added = [(index, canaries.as_record(made[index].text, data.shape), "") for index in places]
+        return "".join(map(_line, _rows(data, [True] * len(data.rows), added, settings)))
+
     def build(stage: Path) -> None:
         included = SecretStream().coins(len(made), 0.5).tolist()
         planted = Planted(kind, data.shape, settings.repeats, bool(data.users), made, included, inputs)
         store.write_json(stage / "canaries.json", planted)
-        lines = (json.dumps(row, default=_plain) + "\n" for row in _rows(data, planted, settings))
-        store.write_text(stage / "train.jsonl", "".join(lines))
+        store.write_text(stage / "train.jsonl", training_file(included))
         if kind == "new":
             _save_extended(base, first, len(made), stage / "model")
 
     with store.open_run(out) as folder:
         folder.once(folder.private / "planted", build)
         planted, path = read_planted(folder.root)
-    if planted.inputs != inputs:  # new coins would orphan any model that was trained on the old ones
-        raise LeakgaugeError(f"{out} holds canaries for other data or options; choose another --out")
+    if planted.inputs != inputs or (path / "train.jsonl").read_text("utf-8") != training_file(
+        planted.included
+    ):
+        raise LeakgaugeError(_TAKEN.format(out))
     included, model = sum(planted.included), path / "model" if kind == "new" else None
     return PlantResult(
         folder.root,
@@ -93,39 +103,65 @@ def _save_extended(base: Base, first: int, count: int, folder: Path) -> None:
     base.tokenizer.save_pretrained(folder)
 
 
-def _rows(data: Data, planted: Planted, settings: Settings) -> Iterator[Mapping[str, Any]]:
+def plant_echo(data: Data, settings: Settings, out: Path) -> PlantResult:
+    """A training file for the target generator, and one for each reference."""
+    if data.shape != "text":
+        raise UsageError(f"--echo plants plain text, and these records are {data.shape}; give --text COLUMN")
+    records = data.labelled()
+    planned = outline(records, settings)
+    inputs = store.digest(game_inputs(planned, settings), [_line(row) for row in data.rows], settings.user)
+    names = ["target.jsonl", *(f"reference-{index + 1}.jsonl" for index in range(settings.reference_models))]
+
+    def build(stage: Path) -> None:
+        store.write_json(stage / "game.json", game := new_game(planned, settings, inputs))
+        kept = game.kept(records)
+        for name, included in zip(names, game.trained, strict=True):
+            added = [(i, c.text, c.label) for i, c in enumerate(game.canaries) if included[i]] * game.repeats
+            store.write_text(stage / name, "".join(map(_line, _rows(data, kept, added, settings))))
+
+    with store.open_run(out) as folder:
+        path, game = folder.once(folder.private / "echo", build), read_game(folder.root)
+    if game.inputs != inputs:
+        raise LeakgaugeError(_TAKEN.format(out))
+    target, *references = (path / name for name in names)
+    counts = len(game.canaries), sum(game.trained[0]), game.repeats, sum(game.kept(records))
+    return PlantResult(folder.root, target, None, game.kind, *counts, tuple(references))
+
+
+def _rows(
+    data: Data, kept: Sequence[bool], added: Sequence[tuple[int, Record, str]], settings: Settings
+) -> Iterator[Mapping[str, Any]]:
     """The user's rows in their order, with the canaries at random places. A canary's other cells are null."""
     names = {column_key(name): str(name) for row in data.rows for name in row}
+    names = {key: key for key in data.columns if key not in names} | names
 
     def row(record: Record, user: str, rest: Mapping[Any, Any]) -> dict[str, Any]:
         cells = dict.fromkeys(names) | {column_key(name): value for name, value in rest.items()}
-        for key, cell in zip(data.columns, _cells(record, len(data.columns)), strict=True):
+        for key, own in zip(data.columns, cells_of(record, data.columns), strict=True):
             # The user's cells stay as they are, but for messages that a CSV held as text.
-            if cells[key] is None or (isinstance(cell, list) and isinstance(cells[key], str)):
-                cells[key] = cell
+            if cells[key] is None or (isinstance(own, list) and isinstance(cells[key], str)):
+                cells[key] = own
         cells |= {column_key(settings.user): user} if settings.user else {}
         return {names[key]: value for key, value in cells.items()}
 
-    prefix = "canary-"
+    prefix, key = "canary-", column_key(settings.label)
     while any(user.startswith(prefix) for user in data.users or ()):
         prefix += "-"
-    added = [
-        row(canaries.as_record(planted.canaries[index].text, data.shape), f"{prefix}{index}", {})
-        for index in np.flatnonzero(planted.included).repeat(planted.repeats)
+    # A canary's label has the type that the file gives that label.
+    typed = {label: cell(own, key, False) for label, own in zip(data.labels or (), data.rows, strict=False)}
+    made = [
+        row(record, f"{prefix}{index}", {key: typed.get(label, label)} if settings.label else {})
+        for index, record, label in added
     ]
     generator = np.random.default_rng(settings.seed)
-    own = map(row, data.records, data.users or [""] * len(data.rows), data.rows)
-    extra = (added[index] for index in generator.permutation(len(added)))
-    places = generator.permutation(len(data.rows) + len(added)) < len(added)
+    own = compress(map(row, data.records, data.users or [""] * len(data.rows), data.rows), kept)
+    extra = (made[index] for index in generator.permutation(len(made)))
+    places = generator.permutation(sum(kept) + len(made)) < len(made)
     return (next(extra if is_canary else own) for is_canary in places)
 
 
-def _plain(cell: Any) -> Any:
-    return cell.tolist() if isinstance(cell, np.ndarray | np.generic) else str(cell)
+def _line(row: Mapping[Any, Any]) -> str:
+    def plain(value: Any) -> Any:
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
-
-def _cells(record: Record, columns: int) -> list[Any]:
-    if isinstance(record, Chat):
-        messages = [asdict(message) for message in record.messages]
-        return [messages] if columns == 1 else [messages[: record.context], messages[record.context :]]
-    return [record.prompt, record.completion] if isinstance(record, Completion) else [record]
+    return json.dumps({str(name): value for name, value in row.items()}, default=plain) + "\n"

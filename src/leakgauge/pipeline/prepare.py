@@ -13,7 +13,8 @@ from leakgauge.data.shapes import Data
 from leakgauge.errors import LeakgaugeError
 from leakgauge.ledger import Ledger
 from leakgauge.lm.encode import Example, encode
-from leakgauge.lm.load import Base, Model, choose_device, has_bf16, load_model, open_base
+from leakgauge.lm.load import Base, choose_device, has_bf16, load_model, open_base
+from leakgauge.lm.types import Model
 from leakgauge.progress import log
 from leakgauge.reporting import wording
 from leakgauge.reporting.results import DataSummary
@@ -50,6 +51,7 @@ class Encoded:
     units: Units
     identifiers: list[list[Identifier]]  # each unit's, from the columns that --identifiers names
     summary: DataSummary
+    rows: list[list[int]]  # the places of each unit's records in the data
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,13 @@ class Job(Setup, Encoded):
             log.info(line)
 
 
-def prepare(data: Data, settings: Settings, ledger: Ledger) -> Job:
+def open_setup(settings: Settings) -> Setup:
     device, base = choose_device(settings.device), open_base(settings.model)
-    setup = Setup(settings, base, device, base.fitted(settings.max_length))
+    return Setup(settings, base, device, base.fitted(settings.max_length))
+
+
+def prepare(data: Data, settings: Settings, ledger: Ledger) -> Job:
+    setup = open_setup(settings)
     found = encode_units(data, setup)
     summary = replace(found.summary, notes=(*found.summary.notes, *_unit_notes(found.units, settings)))
     return Job(**vars(setup), **vars(replace(found, summary=summary)), ledger=ledger)
@@ -102,6 +108,7 @@ def encode_units(data: Data, setup: Setup) -> Encoded:
         [[encoded[index] for index in unit] for unit in units],
         [list(dict.fromkeys(identifier for index in unit for identifier in named[index])) for unit in units],
         summary,
+        units,
     )
 
 

@@ -1,8 +1,12 @@
 """The ledger is charged before anything noised is drawn. Hold its lock from the census to the charge."""
 
 import secrets
+from collections.abc import Sequence
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
+from leakgauge.errors import LeakgaugeError
 from leakgauge.pipeline.design import budget_of
 from leakgauge.pipeline.prepare import Job
 from leakgauge.privacy import queries
@@ -25,12 +29,31 @@ def census(folder: RunFolder, job: Job) -> Census:
     return noised
 
 
+def labels(folder: RunFolder, job: Job, votes: Sequence[str]) -> dict[str, float]:
+    """The labels that may be released, with their noised counts."""
+    budget, declared = budget_of(job.settings), job.settings.labels
+    plan = budget.labels
+    assert plan
+    inputs = (job.fingerprint, votes, declared, plan)
+    ticket, room = _ticket(folder, job, inputs), budget.rest[0] + plan.epsilon
+    job.ledger.charge(ticket, "count", (plan.epsilon, plan.delta), folder.root, room)
+    noised = folder.value(
+        "labels", inputs, dict[str, float], lambda: queries.noised_labels(votes, declared, plan)
+    )
+    job.ledger.use(ticket, "labels", noised)
+    if not noised:
+        raise LeakgaugeError(
+            f"no label is common enough to be selected privately, which takes about {plan.threshold:,.0f} "
+            f"{job.settings.unit}s each; if the labels are no secret, list them with --labels"
+        )
+    return noised
+
+
 def charge(folder: RunFolder, job: Job, guarantee: Guarantee, *inputs: Any) -> str:
     """Pay for every planned model and gauge. `inputs` is whatever else would make them new ones."""
-    ticket = _ticket(folder, job, (job.fingerprint, job.model_inputs, guarantee, inputs))
-    count = guarantee.count
-    epsilon, delta = (count.epsilon, count.delta) if count else (0, 0)
-    job.ledger.charge(ticket, "models", (guarantee.epsilon - epsilon, guarantee.delta - delta), folder.root)
+    priced = to_jsonable_python(guarantee, exclude={"labels"})  # they have a ticket of their own
+    ticket = _ticket(folder, job, (job.fingerprint, job.model_inputs, priced, inputs))
+    job.ledger.charge(ticket, "models", guarantee.rest, folder.root)
     return ticket
 
 

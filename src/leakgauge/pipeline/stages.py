@@ -3,25 +3,25 @@
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from safetensors.numpy import load_file, save_file
 
 from leakgauge import store
-from leakgauge.auditing import extraction
+from leakgauge.auditing import excess, extraction
 from leakgauge.auditing.findings import Extraction
 from leakgauge.auditing.sample import Sample
 from leakgauge.data.identifiers import Identifier
 from leakgauge.errors import LeakgaugeError
 from leakgauge.lm.encode import Example, encode
-from leakgauge.lm.load import Model, load_tuned
+from leakgauge.lm.load import load_tuned
 from leakgauge.lm.score import score_pair
 from leakgauge.lm.stats import Passes, TokenStats, load_passes
+from leakgauge.lm.types import Model
 from leakgauge.pipeline.prepare import Job, Setup, Units, fingerprint
 from leakgauge.privacy import queries
-from leakgauge.privacy.budget import Guarantee
 from leakgauge.progress import log
-from leakgauge.reporting.results import Design
 from leakgauge.store import RunFolder
 from leakgauge.training.loop import MOMENTUM, Gradients, fit
 from leakgauge.training.recipe import Recipe, TrainingLog
@@ -42,6 +42,9 @@ class Trained:
     def tuned(self) -> "Tuned":
         return Tuned(str(self.folder), self.digest)
 
+    def copy_into(self, release: Path) -> None:
+        shutil.copytree(self.folder, release / "model")
+
 
 @dataclass(frozen=True)
 class Tuned:
@@ -52,46 +55,32 @@ class Tuned:
     paired: bool = True  # beside its base model
 
 
-@dataclass(frozen=True)
-class Statement:
-    """`guarantee.json`. It holds only what follows from the options and the noised answers."""
-
-    format_version: int
-    guarantee: Guarantee
-    released_rung: int
-    base_model: dict[str, str]
-    model_digest: str
-
-
-def split(folder: RunFolder, job: Job, design: Design) -> queries.Split:
+def split(folder: RunFolder, job: Job, holdout: float, audit_rate: float) -> queries.Split:
     def build(stage: Path) -> None:
-        drawn = queries.draw_split(len(job.units), design.holdout, design.audit_rate)
+        drawn = queries.draw_split(len(job.units), holdout, audit_rate)
         if min(drawn.held_out.sum(), drawn.audited.sum()) < 2:
             raise LeakgaugeError(
                 f"{len(job.units)} {job.settings.unit}s are too few to hold some out and train on the rest"
             )
         save_file(vars(drawn), stage / "split.safetensors")
 
-    stage = folder.stage("split", (job.fingerprint, design.holdout, design.audit_rate), build)
+    stage = folder.stage("split", (job.fingerprint, holdout, audit_rate), build)
     return queries.Split(**load_file(stage / "split.safetensors"))
 
 
-def train(folder: RunFolder, job: Job, units: Units, recipe: Recipe, label: str) -> Trained:
-    def checkpoint(stage: Path) -> Path:
-        return folder.private / "checkpoints" / f"{stage.name}.safetensors"
-
+def train(folder: RunFolder, setup: Setup, units: Units, recipe: Recipe, label: str) -> Trained:
     def build(stage: Path) -> None:
-        model = fit_model(stage, job, job.load_base(), units, recipe, label, checkpoint(stage))
+        model = fit_model(stage, setup, setup.load_base(), units, recipe, label, _checkpoint(folder, stage))
         # Not in `fit_model`: a baseline that diverges must not stop the run, or it would decide the release.
         if not all(weight.sum().isfinite() for weight in model.parameters() if weight.requires_grad):
             raise LeakgaugeError("training diverged; lower --learning-rate")
         # Left to decide, PEFT asks the hub whether the vocabulary has changed.
         model.save_pretrained(stage / "model", **({"save_embedding_layers": False} if recipe.lora_r else {}))
         (stage / "model" / "README.md").unlink(missing_ok=True)  # PEFT's unfilled template
-        job.base.tokenizer.save_pretrained(stage / "model")
+        setup.base.tokenizer.save_pretrained(stage / "model")
 
-    stage = folder.stage("model", (job.model_inputs, fingerprint(units), recipe), build)
-    checkpoint(stage).unlink(missing_ok=True)
+    stage = folder.stage("model", (setup.model_inputs, fingerprint(units), recipe), build)
+    _checkpoint(folder, stage).unlink(missing_ok=True)
     return Trained(stage / "model", store.digest_folder(stage / "model"), read_log(stage))
 
 
@@ -104,15 +93,21 @@ def unreleased(
     corpora: Corpora,
     paired: bool = True,
 ) -> Path:
-    """Trained and scored in memory: these weights never reach the disk."""
+    """Trained and scored in memory: only a checkpoint, while it lasts, puts these weights on the disk."""
 
     def build(stage: Path) -> None:
-        model = fit_model(stage, setup, setup.load_base(), units, recipe, name)
+        model = fit_model(stage, setup, setup.load_base(), units, recipe, name, _checkpoint(folder, stage))
         _score(stage, setup, model.merge_and_unload() if recipe.lora_r else model, paired, corpora, name)
 
-    return folder.stage(
+    stage = folder.stage(
         name, (setup.model_inputs, fingerprint(units), recipe, _inputs(corpora), paired), build
     )
+    _checkpoint(folder, stage).unlink(missing_ok=True)
+    return stage
+
+
+def _checkpoint(folder: RunFolder, stage: Path) -> Path:
+    return folder.private / "checkpoints" / f"{stage.name}.safetensors"
 
 
 def scores(folder: RunFolder, setup: Setup, tuned: Tuned, corpora: Corpora, label: str) -> Path:
@@ -133,11 +128,11 @@ def extract(
     named: Sequence[Sequence[Identifier]],
     probes: int,
 ) -> dict[str, Extraction]:
-    seed = setup.settings.seed
+    seed, secrets = setup.settings.seed, cache(lambda: extraction.secrets_of(sample, named))
 
-    def outcomes(stats: TokenStats, weights: str, load: Callable[[], Model]) -> dict[str, extraction.Outcome]:
+    def outcomes(stats: TokenStats, weights: str, load: Callable[[], Model]) -> dict[str, excess.Outcome]:
         def build(stage: Path) -> None:
-            found = extraction.probe(load(), sample, named, probes, seed, setup.base.fitted(2048))
+            found = extraction.probe(load(), sample, secrets(), probes, seed, setup.base.fitted(2048))
             save_file(found, stage / "outcomes.safetensors")
 
         found = {"recitation": extraction.recited(stats, sample)}
@@ -149,7 +144,7 @@ def extract(
 
     target = outcomes(passes.target, tuned.digest, lambda: load_tuned(setup.base, tuned.name, setup.device))
     base = outcomes(passes.base, setup.base.revision, setup.load_base) if tuned.paired else None
-    return extraction.compare(target, base, sample.member)
+    return excess.compare(target, base, sample.member)
 
 
 def read_passes(stage: Path, corpus: str) -> Passes:
@@ -158,18 +153,6 @@ def read_passes(stage: Path, corpus: str) -> Passes:
 
 def read_log(stage: Path) -> TrainingLog:
     return store.read_json(stage / "training.json", TrainingLog)
-
-
-def release(folder: RunFolder, job: Job, trained: Trained, guarantee: Guarantee, rung: int) -> Path:
-    base = {"name": job.base.name, "revision": job.base.revision}
-    statement = Statement(store.FORMAT_VERSION, guarantee, rung, base, trained.digest)
-
-    def build(stage: Path) -> None:
-        shutil.copytree(trained.folder, stage / "model")
-        store.write_json(stage / "guarantee.json", statement)
-
-    folder.publish(build)
-    return folder.release
 
 
 def fit_model(
@@ -184,9 +167,8 @@ def fit_model(
 ) -> Model:
     tokenizer, length = setup.base.tokenizer, setup.max_length
     trainable = make_trainable(model, recipe.lora_r, recipe.seed, head=for_canaries)
-    rows = len(
-        model.get_output_embeddings().weight
-    )  # the canary check's head is narrower than the vocabulary
+    # The canary check's head is narrower than the vocabulary.
+    rows = len(model.get_output_embeddings().weight)
     probes = [replace(probe, ids=probe.ids % rows) for probe in encode(PROBES, tokenizer, length)]
     check = self_check(trainable, probes, setup.bf16, length)
     if check.note:

@@ -13,9 +13,10 @@ from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.lm.encode import Example
 from leakgauge.lm.load import Base, adapter_base, choose_device, open_adapter, open_base
 from leakgauge.pipeline.prepare import Setup
-from leakgauge.pipeline.stages import Statement, Tuned
+from leakgauge.pipeline.stages import Tuned
 from leakgauge.privacy import accounting
 from leakgauge.privacy.plan import Event
+from leakgauge.reporting.evidence import Statement
 from leakgauge.settings import Settings
 
 
@@ -40,10 +41,8 @@ class Target:
     def check_tokens(self, examples: Sequence[Example]) -> None:
         """The base model reads the target's token numbers, so each must mean the same to both."""
         ids = np.unique(np.concatenate([example.ids for example in examples])).tolist()
-        ours, theirs = (
-            model.tokenizer.convert_ids_to_tokens(ids) for model in (self.own, self.base or self.own)
-        )
-        if self.base and ours != theirs:
+        spell = self.own.tokenizer.convert_ids_to_tokens
+        if self.base and spell(ids) != self.base.tokenizer.convert_ids_to_tokens(ids):
             raise LeakgaugeError(
                 f"the tokenizers of {self.own.name!r} and {self.base.name!r} differ, so their losses "
                 "cannot be compared; give as --base the model that was tuned, with any tokens added to it"

@@ -7,7 +7,7 @@ from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
-from dp_accounting import get_sigma_gaussian
+from dp_accounting import get_epsilon_gaussian, get_sigma_gaussian
 from dp_accounting.pld import privacy_loss_distribution as pld
 from numpy.typing import NDArray
 from scipy import special
@@ -77,6 +77,13 @@ def proved_bounds(events: Sequence[Event], delta: float) -> ProvedBounds:
 def gaussian_noise(target: float, delta: float) -> float:
     """The noise multiplier at which one release, without sampling, costs `target`."""
     return float(get_sigma_gaussian(target, delta)) * (1 + _TOLERANCE)
+
+
+def gaussian_epsilon(noise_multiplier: float, delta: float) -> float:
+    """The price of one release without sampling."""
+    if not (0 < delta < 1 and 0 < noise_multiplier < math.inf):
+        raise UsageError("a count needs noise, and a delta between 0 and 1")
+    return float(get_epsilon_gaussian(noise_multiplier, delta))
 
 
 @lru_cache(maxsize=256)

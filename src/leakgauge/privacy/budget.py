@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Literal
 
+from scipy import special
+
 from leakgauge.privacy import accounting
 from leakgauge.privacy.accounting import ProvedBounds
-from leakgauge.privacy.plan import MAX_NOISE, CountPlan, Event, GaugePlan, Plan
+from leakgauge.privacy.plan import MAX_NOISE, CountPlan, Event, GaugePlan, LabelPlan, Plan
 
 LADDER_RATIOS = (1, 1 / 4, 1 / 16)
 
@@ -30,6 +32,12 @@ class Guarantee:
     count: CountPlan | None  # None if the operator declared the count public
     unit: Literal["record", "user"] = "record"
     adjacency: Literal["add or remove one unit"] = "add or remove one unit"
+    labels: LabelPlan | None = None
+
+    @property
+    def rest(self) -> tuple[float, float]:
+        """The price of the models and the gauges."""
+        return Budget(self.epsilon, self.delta, self.count, self.labels).rest
 
 
 @dataclass(frozen=True)
@@ -37,13 +45,18 @@ class Budget:
     epsilon: float
     delta: float
     count: CountPlan | None
+    labels: LabelPlan | None = None
+
+    @property
+    def fixed(self) -> list[CountPlan | LabelPlan]:
+        return [part for part in (self.count, self.labels) if part]
 
     @property
     def rest(self) -> tuple[float, float]:
-        """What the count leaves for the models and the gauges."""
-        if self.count is None:
-            return self.epsilon, self.delta
-        return self.epsilon - self.count.epsilon, self.delta - self.count.delta
+        """What the counts leave for the models and the gauges."""
+        return self.epsilon - sum(p.epsilon for p in self.fixed), self.delta - sum(
+            p.delta for p in self.fixed
+        )
 
     def gauge_noise(self, rungs: int, share: float) -> float:
         """The noise at which all gauges together have this share of the budget's signal-to-noise ratio."""
@@ -76,10 +89,9 @@ class Budget:
         rungs = tuple(
             Rung(p, replace(b, epsilon=round_up(b.epsilon))) for p, b in zip(plans, bounds, strict=True)
         )
-        total += self.count.epsilon if self.count else 0
-        return Guarantee(
-            total, self.delta, rungs, gauges, self.count, "user" if plans[0].method else "record"
-        )
+        total += sum(part.epsilon for part in self.fixed)
+        unit: Literal["record", "user"] = "user" if plans[0].method else "record"
+        return Guarantee(total, self.delta, rungs, gauges, self.count, unit, labels=self.labels)
 
 
 def open_budget(epsilon: float, delta: float, public_count: bool, users: bool) -> Budget:
@@ -89,6 +101,13 @@ def open_budget(epsilon: float, delta: float, public_count: bool, users: bool) -
     share, delta_share = min(0.15 * readings, epsilon / 20), delta / 100
     noise = accounting.gaussian_noise(share, delta_share) * math.sqrt(readings)
     return Budget(epsilon, delta, CountPlan(share, delta_share, noise, readings))
+
+
+def label_plan(epsilon: float, delta: float, declared: bool) -> LabelPlan:
+    """Half of its delta is the chance that a label which one unit alone has passes the threshold."""
+    share, half = min(0.5, epsilon / 10), delta / 20
+    noise = accounting.gaussian_noise(share, half)
+    return LabelPlan(share, 2 * half, noise, None if declared else 1 - noise * float(special.ndtri(half)))
 
 
 def round_up(bound: float) -> float:

@@ -92,6 +92,16 @@ class CountPlan:
 
 
 @dataclass(frozen=True)
+class LabelPlan:
+    """The noised count of each label, in which a unit has one vote. Like the census, it has a fixed cost."""
+
+    epsilon: float
+    delta: float
+    noise_multiplier: float
+    threshold: float | None  # that a label's noised count must pass; None if the labels are declared
+
+
+@dataclass(frozen=True)
 class GaugePlan:
     """The two noised gauges of each rung. The floors stand in for the exact sizes, which are private."""
 

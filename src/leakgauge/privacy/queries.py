@@ -1,5 +1,6 @@
 """Every look at the private data, other than training, that may steer a run."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from leakgauge.privacy.census import LEAST_UNITS, Census, from_histogram, histogram
 from leakgauge.privacy.gauges import Scores, best_advantage, clipped_gain
-from leakgauge.privacy.plan import CountPlan, GaugePlan
+from leakgauge.privacy.plan import CountPlan, GaugePlan, LabelPlan
 from leakgauge.privacy.randomness import SecretStream
 
 
@@ -31,6 +32,16 @@ def noised_census(sizes: Sequence[int], plan: CountPlan) -> Census:
     if plan.readings == 1:
         return Census(units)
     return from_histogram(units, [_noised(count, plan.noise_multiplier) for count in histogram(sizes)])
+
+
+def noised_labels(votes: Sequence[str], declared: Sequence[str], plan: LabelPlan) -> dict[str, float]:
+    """`votes` holds one label for each unit. The answer is sorted, since the data's own order is private."""
+    counts = Counter(votes)
+    candidates = sorted(declared if plan.threshold is None else counts)
+    noised = {label: _noised(counts[label], plan.noise_multiplier) for label in candidates}
+    if plan.threshold is None:
+        return {label: max(count, 0.0) for label, count in noised.items()}
+    return {label: count for label, count in noised.items() if count > plan.threshold}
 
 
 def noised_advantage(attacks: Iterable[tuple[Scores, Scores]], plan: GaugePlan) -> float:

@@ -1,37 +1,65 @@
-"""The report as one HTML page, with no script and nothing to fetch."""
+"""Reports as single HTML pages, with no script and nothing to fetch; and the model card."""
 
+import re
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from leakgauge.auditing.findings import Exposed
 from leakgauge.privacy import accounting
-from leakgauge.reporting import charts, paper, wording
-from leakgauge.reporting.results import AuditResult, RunResult
+from leakgauge.reporting import dossier, paper, plain, wording
+from leakgauge.reporting.evidence import Evidence
+from leakgauge.reporting.results import AuditResult, PlanResult, Quoted, RunResult, SynthesisResult
 
 
-def render_page(result: RunResult | AuditResult, exposed: Sequence[Exposed]) -> str:
+@cache
+def _environment() -> Environment:
     environment = Environment(
-        loader=PackageLoader("leakgauge", "reporting"),
-        autoescape=True,
+        loader=PackageLoader("leakgauge.reporting"),
+        autoescape=select_autoescape(),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(bound=wording.bound, interval=wording.interval)
-    environment.globals.update(r=result, exposed=exposed, wording=wording)
+    environment.filters.update(bound=wording.bound, interval=wording.interval, n="{:,}".format, md=_markdown)
+    environment.globals.update(
+        wording=wording, plain=plain, dossier=dossier, paper=paper, accounting=accounting
+    )
+    return environment
+
+
+def _markdown(text: str) -> str:
+    """On one line, with nothing that Markdown would read as markup."""
+    return re.sub(r"[\\`*_{}\[\]<>()#+!|~&$:@]", r"\\\g<0>", " ".join(text.split()))
+
+
+def _render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def render_evidence(evidence: Evidence) -> str:
+    """The page for release. It is given the evidence and nothing else."""
+    return _render("evidence.html", e=evidence)
+
+
+def render_card(evidence: Evidence) -> str:
+    return _render("card.md", e=evidence) + "\n"
+
+
+def render_plan(result: PlanResult, evidence: Evidence) -> str:
+    return _render("plan.html", e=evidence, r=result)
+
+
+def render_page(result: RunResult | SynthesisResult | AuditResult, quoted: Sequence[Exposed] | Quoted) -> str:
+    from leakgauge.reporting import charts
+
     if isinstance(result, AuditResult):
-        claim = result.canaries.claim if result.canaries else None
-        roc = charts.roc("All attacks", result.attacks, claim.event if claim else None, result.non_members)
-        return environment.get_template("audit.html").render(roc=roc)
-    guarantee = result.guarantee
-    rungs = dict(zip((trial.name for trial in result.private_trials), guarantee.rungs, strict=False))
-    events, gauges = {name: rung.plan.event for name, rung in rungs.items()}, guarantee.gauges
-    return environment.get_template("report.html").render(
-        rungs=rungs,
-        gauge_epsilon=gauges and accounting.epsilon([gauges.event], guarantee.delta),
-        tradeoff=charts.tradeoff(result),
-        rocs=[charts.roc(t.name, t.attacks, events.get(t.name), result.held_out) for t in result.trials],
-        caps=result.comparison and charts.noise_by_cap(result.comparison, guarantee.rungs[0].plan),
-        paper=paper,
+        return _render("audit.html", r=result, exposed=quoted, charts=charts)
+    run, text = (result.run, result) if isinstance(result, SynthesisResult) else (result, None)
+    exposed = quoted.by_model if isinstance(quoted, Quoted) else quoted
+    shared = {"s": text, "quoted": quoted, "exposed": exposed, "charts": charts}
+    return (
+        _render("report.html", r=run, e=run.evidence, **shared) if run else _render("ordinary.html", **shared)
     )

@@ -1,17 +1,27 @@
 """What each command returns. `--json` prints these fields, and `str()` gives the closing text."""
 
+import html
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from leakgauge.auditing.detection import Detection
-from leakgauge.auditing.findings import CanaryFindings, Controls, Extraction, PositiveControl
+from leakgauge.auditing.findings import (
+    CanaryFindings,
+    Controls,
+    Exposed,
+    Extraction,
+    PositiveControl,
+    Utility,
+)
 from leakgauge.auditing.gates import Gates, Verdict
 from leakgauge.auditing.statistics import AttackResult, Estimate
+from leakgauge.data.labelled import Labelled
 from leakgauge.data.records import Shape
 from leakgauge.ledger import Spent
-from leakgauge.privacy.budget import Guarantee
+from leakgauge.privacy.budget import Guarantee, Rung
 from leakgauge.privacy.plan import GaugePlan, Method
+from leakgauge.reporting.evidence import Evidence
 from leakgauge.store import FORMAT_VERSION
 from leakgauge.training.methods import Candidate, Comparison
 from leakgauge.training.recipe import Recipe, TrainingLog
@@ -22,6 +32,13 @@ class Result:
         from leakgauge.reporting.text import render_text
 
         return render_text(self)
+
+    def _repr_html_(self) -> str:
+        """For notebooks. Like the text, it holds no private record, since notebooks get shared."""
+        verdict = getattr(self, "verdict", None)
+        colour = {"pass": "#1a7f37", "fail": "#b3261e", "inconclusive": "#8a5a00"}.get(verdict or "", "#888")
+        style = f"border-left: 6px solid {colour}; padding: .6em 1em; white-space: pre-wrap"
+        return f'<pre class="tex2jax_ignore" style="{style}">{html.escape(repr(self))}</pre>'
 
 
 @dataclass(frozen=True)
@@ -80,6 +97,15 @@ class Checks:
 
 
 @dataclass(frozen=True)
+class Quoted:
+    """Text for the confidential page of `synthesize`. It stays out of the result, which ends up in logs."""
+
+    by_text: tuple[Exposed, ...]
+    samples: tuple[Labelled, ...]
+    by_model: tuple[Exposed, ...] = ()
+
+
+@dataclass(frozen=True)
 class PaperComparison:
     """A private model by LLM-CEG's two gauges, as fractions of the non-private baseline."""
 
@@ -93,6 +119,17 @@ class MethodCost:
     candidate: Candidate
     records_dropped: int  # of all in the file
     seconds: float  # to train one model
+
+
+@dataclass(frozen=True)
+class SynthesisCost:
+    """What `synthesize` adds to a run. The plan's times include it."""
+
+    records: int
+    seconds: float  # to write them
+    echo_models: int
+    echo_canaries: int
+    echo_seconds: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -118,6 +155,9 @@ class PlanResult(Result):
     methods: dict[Method, MethodCost]  # empty without users
     ledger: Spent
     refusal: str | None  # why --budget would stop the run
+    synthesis: SynthesisCost | None = None
+    policy_digest: str | None = None
+    report: Path | None = None  # the page for an impact assessment, with --out
 
 
 @dataclass(frozen=True, repr=False)
@@ -153,6 +193,8 @@ class RunResult(Result):
     ticket: str | None = None  # names this run in the ledger
     checks: Checks | None = None
     paper: tuple[PaperComparison, ...] = ()
+    evidence: Evidence | None = None  # the part that may be released
+    fingerprint: str | None = None  # of the release
     format_version: int = FORMAT_VERSION
 
     @property
@@ -163,6 +205,11 @@ class RunResult(Result):
     def private_trials(self) -> list[Trial]:
         """In the order of `guarantee.rungs`; rungs that were not reached are absent."""
         return [trial for trial in self.trials if trial.epsilon is not None]
+
+    @property
+    def rungs(self) -> dict[str, Rung]:
+        """Those that were reached, by their trials' names."""
+        return dict(zip((trial.name for trial in self.private_trials), self.guarantee.rungs, strict=False))
 
 
 @dataclass(frozen=True, repr=False)
@@ -186,6 +233,24 @@ class AuditResult(Result):
     report: Path
     settings: dict[str, Any]
     versions: dict[str, str]
+    subject: Literal["model", "text"] = "model"  # what `model` names
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True, repr=False)
+class SynthesisResult(Result):
+    verdict: Verdict
+    summary: tuple[str, ...]
+    guarantee: Guarantee | None
+    report: Path
+    release: Path | None
+    trials: tuple[Trial, ...]
+    synthetic: Path  # in the release or, without one, in private/
+    records: int
+    audit: AuditResult  # of the text, against the training and the held-out units
+    echo: AuditResult | None
+    utility: Utility
+    run: RunResult | None  # None without privacy
     format_version: int = FORMAT_VERSION
 
 
@@ -199,6 +264,18 @@ class PlantResult(Result):
     included: int
     repeats: int
     records: int
+    references: tuple[Path, ...] | None = None  # with --echo, the reference generators' training files
+
+
+@dataclass(frozen=True, repr=False)
+class VerifyResult(Result):
+    verdict: Verdict
+    problems: tuple[str, ...]
+    files: int
+    fingerprint: str | None
+    guarantee: Guarantee | None
+    epsilon: float | None  # recomputed
+    cannot_prove: tuple[str, ...]
 
 
 @dataclass(frozen=True, repr=False)

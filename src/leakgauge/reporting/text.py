@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
-from leakgauge.reporting import paper, wording
+from leakgauge.reporting import paper, plain, wording
 from leakgauge.reporting.results import (
     AccountResult,
     AuditResult,
@@ -16,7 +16,9 @@ from leakgauge.reporting.results import (
     ReportResult,
     Result,
     RunResult,
+    SynthesisResult,
     TrainResult,
+    VerifyResult,
 )
 from leakgauge.reporting.wording import bound, interval
 
@@ -30,9 +32,13 @@ def render_text(result: Result) -> str:
         case TrainResult():
             lines = _train(result)
         case RunResult():
-            lines = _run(result)
+            lines = [*_trials(result), *_closing(result, result)]
+        case SynthesisResult():
+            lines = _synthesis(result)
         case AuditResult():
-            lines = _audit(result)
+            lines = [*_attacks(result), *_verdict(result), f"Report: {result.report}"]
+        case VerifyResult():
+            lines = _verify(result)
         case PlantResult():
             lines = _plant(result)
         case ReportResult():
@@ -65,7 +71,7 @@ def _plan(result: PlanResult) -> list[str]:
         (f"epsilon {r.proved.epsilon:g}", bound(r.proved.advantage), bound(r.proved.tpr_at_1pct))
         for r in result.guarantee.rungs
     ]
-    minutes = dict.fromkeys(map(_minutes, (result.least_seconds, result.most_seconds)))
+    minutes = dict.fromkeys(map(wording.minutes, (result.least_seconds, result.most_seconds)))
     lines = [
         *wording.data_lines(result.data),
         *wording.design_lines(design),
@@ -77,17 +83,15 @@ def _plan(result: PlanResult) -> list[str]:
         f"below {design.advantage_resolution:.2f}, and a gain above "
         f"{design.gain_resolution:.2f} nats a token.",
         f"Time on this machine: roughly {' to '.join(minutes)} minute(s).",
+        *(wording.cost_lines(result.synthesis) if result.synthesis else []),
         wording.ledger_line(result.ledger),
     ]
     if result.refusal:
         lines.append(f"A new run would be refused. {result.refusal}.")
     if result.guarantee.count:
         lines.append("A run starts from noised counts, so its settings will differ a little.")
-    return lines
-
-
-def _minutes(seconds: float) -> str:
-    return f"{max(seconds / 60, 1):,.0f}"
+    hint = "Give --out FOLDER to store the policy, with a page for an impact assessment."
+    return [*lines, f"Policy {result.policy_digest}", f"Report: {result.report}" if result.report else hint]
 
 
 def _methods(result: PlanResult) -> list[str]:
@@ -100,7 +104,7 @@ def _methods(result: PlanResult) -> list[str]:
             f"{cost.records_dropped:,} ({cost.records_dropped / result.data.usable:.0%})",
             f"{cost.candidate.noise_multiplier:.3g}",
             f"{cost.candidate.predicted_noise:.3g}",
-            _minutes(cost.seconds),
+            wording.minutes(cost.seconds),
         )
         for name, cost in result.methods.items()
     ]
@@ -129,7 +133,7 @@ def _train(result: TrainResult) -> list[str]:
     ]
 
 
-def _run(result: RunResult) -> list[str]:
+def _trials(result: RunResult) -> list[str]:
     rows = [
         (
             trial.name,
@@ -144,20 +148,51 @@ def _run(result: RunResult) -> list[str]:
     lines = [_table(rows, ("Model", "Advantage", "Held-out perplexity", "General", "Privacy", "Utility")), ""]
     if result.paper:
         lines += [_table(paper.paper_rows(result), paper.HEADERS), "", paper.NOTE, ""]
+    return lines
+
+
+def _verdict(result: RunResult | AuditResult | SynthesisResult) -> list[str]:
+    return [f"{result.verdict.upper()}. {result.summary[0]}", *result.summary[1:]]
+
+
+def _closing(result: RunResult | SynthesisResult, run: RunResult | None) -> list[str]:
+    lines = _verdict(result)
+    if run:
+        lines += [
+            *(plain.cautions(run.evidence) if run.evidence else []),
+            *filter(None, [run.reason]),
+            *([wording.canary_line(run.checks.canaries)] if run.checks else []),
+            wording.guarantee_line(run.guarantee),
+            *([wording.ledger_line(run.ledger)] if run.ledger else []),
+        ]
+    return [*lines, f"Report:  {result.report}", f"Release: {result.release or 'none'}"]
+
+
+def _synthesis(result: SynthesisResult) -> list[str]:
     return [
-        *lines,
-        f"{result.verdict.upper()}. {result.summary[0]}",
-        *result.summary[1:],
-        *filter(None, [result.reason]),
-        *([wording.canary_line(result.checks.canaries)] if result.checks else []),
-        wording.guarantee_line(result.guarantee),
-        *([wording.ledger_line(result.ledger)] if result.ledger else []),
-        f"Report:  {result.report}",
-        f"Release: {result.release or 'none'}",
+        *(_trials(result.run) if result.run else []),
+        *(line for audit in (result.audit, result.echo) if audit for line in (*_attacks(audit), "")),
+        _table(wording.utility_rows(result.utility), ("Utility", "Synthetic", "Real")),
+        "",
+        *_closing(result, result.run),
+        f"Text:    {result.synthetic} ({result.records:,} records{', private' * (not result.release)})",
     ]
 
 
-def _audit(result: AuditResult) -> list[str]:
+def _verify(result: VerifyResult) -> list[str]:
+    lines = {
+        "pass": [f"PASS. All {result.files} files match the manifest, and no other file is there."],
+        "fail": ["FAIL. Do not rely on this release.", *(f"  {problem}" for problem in result.problems)],
+        "inconclusive": ["INCONCLUSIVE. The model matches its digest, but there is no manifest."],
+    }[result.verdict]
+    if result.guarantee and result.epsilon is not None and math.isfinite(result.epsilon):
+        lines += [f"Claimed: {wording.guarantee_line(result.guarantee)}"] * (result.verdict != "fail")
+        lines.append(f"Recomputed from the recorded plan: epsilon {bound(result.epsilon)}.")
+    lines += [f"Fingerprint: {result.fingerprint}"] * bool(result.fingerprint)
+    return [*lines, "This check cannot prove:", *(f"  - {line}" for line in result.cannot_prove)]
+
+
+def _attacks(result: AuditResult) -> list[str]:
     rows = [
         (wording.ATTACK_NAMES[name], interval(attack.auc), interval(attack.tpr_at_1pct))
         for name, attack in result.attacks.items()
@@ -184,13 +219,7 @@ def _audit(result: AuditResult) -> list[str]:
         notes += [wording.exposure_line(canaries)] + [wording.canary_line(canaries)] * (
             canaries.claim is None
         )
-    return [
-        *lines,
-        *notes,
-        f"{result.verdict.upper()}. {result.summary[0]}",
-        *result.summary[1:],
-        f"Report: {result.report}",
-    ]
+    return [*lines, *notes]
 
 
 def _plant(result: PlantResult) -> list[str]:
@@ -198,10 +227,18 @@ def _plant(result: PlantResult) -> list[str]:
         f"Tune every weight, starting from: {result.model}",
         "Its vocabulary holds the canaries' tokens. Audit it, and release a model trained without them.",
     ]
-    return [
+    folder = shlex.quote(str(result.canaries))
+    added = (
         f"Added {result.included:,} of {result.count:,} {result.kind} canaries, "
-        f"{result.repeats} time(s) each, to {result.records:,} records.",
-        f"Train on: {result.train}",
-        *extended * bool(result.model),
-        f"Then: leakgauge audit MODEL --canaries {shlex.quote(str(result.canaries))}",
+        f"{result.repeats} time(s) each, to {result.records:,} records."
+    )
+    if result.references is None:
+        then = f"Then: leakgauge audit MODEL --canaries {folder}"
+        return [added, f"Train on: {result.train}", *extended * bool(result.model), then]
+    others = "".join(f" REFERENCE-{index + 1}" for index in range(len(result.references)))
+    return [
+        added,
+        "Train one generator on each of these files, all alike, and draw as much text from each:",
+        *(f"  {path}" for path in (result.train, *result.references)),
+        f"Then: leakgauge audit-text TARGET --canaries {folder}{others and ' --references' + others}",
     ]

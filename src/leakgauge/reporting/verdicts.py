@@ -3,7 +3,7 @@
 from leakgauge.auditing.findings import CanaryFindings
 from leakgauge.auditing.gates import Verdict
 from leakgauge.reporting import wording
-from leakgauge.reporting.results import AuditResult
+from leakgauge.reporting.results import AuditResult, SynthesisResult
 from leakgauge.reporting.wording import ATTACK_NAMES, CONTROL_NAMES, EXTRACTION_NAMES, bound, interval
 
 
@@ -13,11 +13,13 @@ def judge_audit(result: AuditResult, limit: float) -> tuple[Verdict, tuple[str, 
     if result.controls and result.confounded:
         name, auc = max(result.controls.aucs.items(), key=lambda item: abs(item[1].value - 0.5))
         return "inconclusive", (
-            "The audit is confounded: members and non-members differ even without the model.",
+            f"The audit is confounded: members and non-members differ even without the {result.subject}.",
             f"{CONTROL_NAMES[name]} tells them apart with AUC {interval(auc)}.",
             "Draw both at random from one file, before training; or use `leakgauge plant`.",
         )
-    name, best = max(result.attacks.items(), key=lambda item: item[1].auc.value)
+    tested = ((name, attack) for name, attack in result.attacks.items() if name != "model")
+    name, best = max(tested, key=lambda item: item[1].auc.value)
+    subject = "The model" if result.subject == "model" else "The synthetic text"
     within, units = result.advantage.high <= limit, wording.plural(result.unit)
     advantage = f"The advantage is {interval(result.advantage)}, and the limit is {limit:g}."
     strongest = (
@@ -27,9 +29,9 @@ def judge_audit(result: AuditResult, limit: float) -> tuple[Verdict, tuple[str, 
     if extracted := [
         EXTRACTION_NAMES[name].lower() for name, found in result.extraction.items() if found.leak
     ]:
-        return "fail", (f"The model gives training text back: {'; '.join(extracted)}.", strongest, advantage)
+        return "fail", (f"{subject} gives training text back: {'; '.join(extracted)}.", strongest, advantage)
     if result.leak_detected and not within:
-        return "fail", (f"The model reveals which {units} it was trained on.", strongest, advantage)
+        return "fail", (f"{subject} reveals which {units} were trained on.", strongest, advantage)
     if result.leak_detected:
         caution = f"An average can hide a few {units} that are fully exposed; the report lists the likeliest."
         return "inconclusive", ("A leak is detected, though on average within the limit.", advantage, caution)
@@ -37,9 +39,18 @@ def judge_audit(result: AuditResult, limit: float) -> tuple[Verdict, tuple[str, 
     if not within:
         opening = f"No leak is detected, but there are too few {units} to show that it is within the limit."
         return "inconclusive", (opening, advantage, power)
-    if result.base is None:
+    if result.base is None and result.subject == "model":
         return "inconclusive", ("No leak is detected, but the strong attacks need --base.", advantage, power)
     return "pass", ("No leak is detected. A stronger attack could still find one.", advantage, power)
+
+
+def text_lines(result: SynthesisResult) -> tuple[str, ...]:
+    """Under a guarantee these audits decide nothing, as their figures carry no noise."""
+    audits = {"Text audit": result.audit, "Echo audit": result.echo}
+    lines = [
+        f"{name} ({audit.verdict}): {' '.join(audit.summary[:2])}" for name, audit in audits.items() if audit
+    ]
+    return tuple(lines)
 
 
 def _against_claim(found: CanaryFindings, claimed: float, with_base: bool) -> tuple[Verdict, tuple[str, ...]]:

@@ -1,16 +1,16 @@
 """Sentences and number formats that the terminal and the page share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from leakgauge.auditing.detection import Detection
-from leakgauge.auditing.findings import CanaryFindings, Controls, Count
+from leakgauge.auditing.findings import CanaryFindings, Controls, Count, Profile, Utility
 from leakgauge.auditing.gates import Gates
 from leakgauge.auditing.statistics import Estimate
 from leakgauge.ledger import Spent
 from leakgauge.privacy.budget import Guarantee, round_up
 from leakgauge.privacy.plan import Plan
-from leakgauge.reporting.results import DataSummary, Design
+from leakgauge.reporting.results import DataSummary, Design, SynthesisCost
 from leakgauge.settings import Settings
 from leakgauge.training.recipe import Recipe
 
@@ -31,6 +31,12 @@ ATTACK_NAMES = {
     "recall": "ReCaLL",
     "lira": "LiRA",
     "rmia": "RMIA",
+    "rare_ngrams": "Rare n-grams",
+    **{f"{order}_gram": f"{order}-gram" for order in range(1, 5)},
+    "jaccard": "Jaccard similarity",
+    "embedding": "Embedding similarity",
+    "fine_tuned": "Model tuned on the text",
+    "model": "Generator's likelihood (needs the model)",
 }
 CONTROL_NAMES = {
     "text_only": "A classifier on the text",
@@ -40,6 +46,9 @@ CONTROL_NAMES = {
 EXTRACTION_NAMES = {
     "recitation": "Recited from a prefix",
     "sampling": "Copied in free samples",
+    "whole_copy": "Whole record copied",
+    "copied_span": "Eight words in a row copied",
+    "rare_phrase": "Rare phrase of four words repeated",
     "identifier_extraction": "Identifier in free samples",
     "identifier_reconstruction": "Identifier rebuilt from its context",
     "identifier_inference": "Identifier picked from a list",
@@ -101,6 +110,41 @@ def canary_line(found: CanaryFindings) -> str:
     )
 
 
+def utility_rows(found: Utility) -> list[tuple[str, str, str]]:
+    """A measure, for the synthetic text and for the real."""
+
+    def row(name: str, shown: Callable[[Profile], str]) -> tuple[str, str, str]:
+        return name, shown(found.synthetic), shown(found.real)
+
+    rows = [
+        row("Words: median (5% to 95%)", lambda p: "{1:.0f} ({0:.0f} to {2:.0f})".format(*p.words)),
+        row("Distinct word pairs", lambda p: f"{p.distinct_pairs:.1%}"),
+        row("Repeated texts", lambda p: f"{p.repeated:.1%}"),
+    ]
+    if found.real.distance is not None:
+        rows.append(row("Embedding distance from held-out text", lambda p: f"{p.distance:.3f}"))
+    if accuracy := found.accuracy:
+        name = f"Classifier's accuracy (commonest label: {accuracy.commonest_label.value:.3f})"
+        rows.insert(0, (name, interval(accuracy.synthetic), interval(accuracy.real)))
+    return rows
+
+
+def cost_lines(cost: SynthesisCost) -> list[str]:
+    lines = [
+        f"Writing {cost.records:,} synthetic records takes about {minutes(cost.seconds)} minute(s) of that."
+    ]
+    if cost.echo_models:
+        lines.append(
+            f"The Echo audit trains and samples {cost.echo_models} more models, with {cost.echo_canaries:,} "
+            f"canaries: about {minutes(cost.echo_seconds)} minute(s) of that, and no epsilon."
+        )
+    return lines
+
+
+def minutes(seconds: float) -> str:
+    return f"{max(seconds / 60, 1):,.0f}"
+
+
 def data_lines(data: DataSummary) -> list[str]:
     source = " and ".join(map(repr, data.columns))
     cut = "" if data.records_cut else ", none cut"
@@ -117,6 +161,7 @@ def guarantee_line(guarantee: Guarantee) -> str:
     parts += ["the gauges"] if guarantee.gauges else []
     counts = COUNTS[guarantee.unit]
     parts += [f"{counts.lower()} ({bound(guarantee.count.epsilon)} of it)"] if guarantee.count else []
+    parts += [f"the labels ({bound(guarantee.labels.epsilon)} of it)"] if guarantee.labels else []
     waived = "" if guarantee.count else f" Declared public, and so not protected: {counts.lower()}."
     covered = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
     return (
@@ -171,7 +216,12 @@ def design_lines(design: Design) -> list[str]:
 
 
 def explain(
-    design: Design, judged: Sequence[Gates], chosen: int | None, settings: Settings, sighted: bool
+    design: Design,
+    judged: Sequence[Gates],
+    chosen: int | None,
+    settings: Settings,
+    sighted: bool,
+    product: str,
 ) -> tuple[str, ...]:
     """The verdict in plain words, and what to change if nothing is released."""
     rungs, limit, units = design.guarantee.rungs, settings.max_advantage, f"{settings.unit}s"
@@ -184,7 +234,8 @@ def explain(
             f"at 95% confidence (a stronger attack could reach {bound(proved.advantage)})"
         )
         return (
-            f"The model trained at epsilon {proved.epsilon:g} passed both gates and is released.",
+            f"The model trained at epsilon {proved.epsilon:g} passed both gates and "
+            + ("is released." if product == "model" else "its synthetic text is released."),
             f"{evidence}; the limit is {limit:g}.",
             f"It predicts {units} that it never saw better than the base model does.",
         )

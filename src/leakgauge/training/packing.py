@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import AttentionInterface
 
-from leakgauge.lm.load import Model
+from leakgauge.lm.types import Model
 
 _ATTENTION = "leakgauge_packed"
 

@@ -11,7 +11,7 @@ import torch
 
 from leakgauge.data.general import general_text
 from leakgauge.lm.encode import Example, encode
-from leakgauge.lm.load import Tokenizer
+from leakgauge.lm.types import Tokenizer
 from leakgauge.privacy.plan import Plan
 from leakgauge.training import defaults
 from leakgauge.training.recipe import Ordinary

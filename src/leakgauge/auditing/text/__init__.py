@@ -1,0 +1,1 @@
+"""Attacks that see only synthetic text, and measures of its use."""

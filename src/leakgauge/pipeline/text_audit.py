@@ -1,0 +1,119 @@
+"""`audit-text`: attacks that see only synthetic text. PyTorch is imported only if one needs a model."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakgauge import store
+from leakgauge.auditing import excess, statistics
+from leakgauge.auditing.controls import controls
+from leakgauge.auditing.findings import Exposed
+from leakgauge.auditing.membership import measure
+from leakgauge.auditing.text import echo, members
+from leakgauge.auditing.text.members import Overlap
+from leakgauge.data.identifiers import Identifier
+from leakgauge.data.labelled import flatten
+from leakgauge.data.shapes import Data
+from leakgauge.errors import UsageError
+from leakgauge.pipeline import conclusion
+from leakgauge.pipeline.game import Game, read_game
+from leakgauge.pipeline.report import write_reports
+from leakgauge.pipeline.text_tools import Tools, open_tools
+from leakgauge.privacy.gauges import Scores
+from leakgauge.reporting.results import AuditResult
+from leakgauge.settings import Settings
+
+
+def audit_files(
+    name: str, synthetic: Data, inside: Data, outside: Data, settings: Settings, out: Path
+) -> AuditResult:
+    conclusion.check_files(inside, outside)
+    units, named, member = [], [], []
+    for data in (inside, outside):
+        cells, by_unit = data.identifiers(settings.identifiers), defaultdict(list)
+        for index, unit in enumerate(data.users or range(len(data.records))):
+            by_unit[unit].append(index)
+        units += [[flatten(data.records[index]) for index in unit] for unit in by_unit.values()]
+        named += [[cell for index in unit for cell in cells[index]] for unit in by_unit.values()]
+        member += [data is inside] * len(by_unit)
+    found = members.overlap(units, np.array(member), _texts(synthetic))
+    conclusion.check_sample(found.sample, settings.unit)
+    notes = conclusion.file_notes(inside.notes, outside.notes, inside.person_column)
+    with store.open_run(out) as folder:
+        tools = open_tools(folder, settings, by_default=False)
+        result, exposed = audit_members(name, found, named, tools, [*synthetic.notes, *notes])
+        write_reports(result, exposed)
+    return result
+
+
+def audit_planted(
+    name: str, corpora: Sequence[Data], root: Path, settings: Settings, out: Path
+) -> AuditResult:
+    game, texts = read_game(root), list(map(_texts, corpora))
+    if len(corpora) != len(game.trained):
+        raise UsageError(
+            f"{root} has {len(game.trained) - 1} references; give --references with their text, in order"
+        )
+    if len(set(map(store.digest, texts))) < len(texts):
+        raise UsageError("two of the synthetic files hold the same text; each needs its own generator")
+    with store.open_run(out) as folder:
+        result = audit_game(name, game, texts, open_tools(folder, settings, by_default=True))
+        write_reports(result, ())
+    return result
+
+
+def audit_members(
+    name: str, found: Overlap, named: Sequence[Sequence[Identifier]], tools: Tools, notes: Sequence[str] = ()
+) -> tuple[AuditResult, tuple[Exposed, ...]]:
+    sample, settings = found.sample, tools.settings
+    scores = members.attacks(found, tools.embed)
+    if settings.fine_tune_attack:
+        passes = tools.imitate(found.synthetic_texts, found.texts, paired=True)
+        scores["fine_tuned"] = sample.by_unit(passes.base.loss - passes.target.loss)
+    result = conclusion.conclude(
+        "text",
+        (name, None),
+        measure(scores, sample.member),
+        sample.member,
+        settings.unit,
+        settings,
+        tools.folder.private / "audit.html",
+        [f"{len(found.synthetic_texts):,} synthetic records were searched.", *notes, *tools.notes],
+        controls(sample, None),
+        excess.compare(members.copies(found, named), None, sample.member),
+    )
+    return result, members.most_exposed(found, scores["rare_ngrams"])
+
+
+def audit_game(
+    name: str, game: Game, corpora: Sequence[Sequence[str]], tools: Tools, likelihoods: Sequence[Scores] = ()
+) -> AuditResult:
+    """The target's corpus and likelihoods come first."""
+    texts, settings = [canary.text for canary in game.canaries], tools.settings
+    trained: NDArray[np.bool_] = np.array(game.trained)
+    scores = echo.text_attacks(texts, corpora, trained[1:], tools.embed)
+    if settings.fine_tune_attack:
+        scores["fine_tuned"] = echo.beyond(
+            [-tools.imitate(c, texts, paired=False).target.loss for c in corpora]
+        )
+    found = measure(scores, trained[0])
+    if likelihoods:  # shown for comparison: whoever has only the text cannot run it, so it is in no test
+        own = echo.calibrated(likelihoods)
+        model = statistics.attack_result(own[trained[0]], own[~trained[0]])
+        found = replace(found, attacks=found.attacks | {"model": model})
+    note = (
+        f"{len(texts):,} {game.kind} canaries of {game.words} words, each included on a coin and repeated "
+        f"{game.repeats} time(s); {len(corpora) - 1} reference(s); {len(corpora[0]):,} synthetic records."
+    )
+    report = tools.folder.private / "audit.html"
+    return conclusion.conclude(
+        "text", (name, None), found, trained[0], "canary", settings, report, [note, *tools.notes]
+    )
+
+
+def _texts(data: Data) -> list[str]:
+    return list(map(flatten, data.records))

@@ -1,0 +1,72 @@
+"""The first screen: the evidence for a reader who has never heard of epsilon."""
+
+import math
+from collections.abc import Iterator
+
+from leakgauge.reporting.evidence import Evidence
+
+
+def right_guesses(advantage: float) -> int:
+    """Of 100, when half of the people asked about are members. Rounded up, since it is an upper bound."""
+    return min(math.ceil(round(50 + 50 * advantage, 9)), 100)
+
+
+_OUTCOMES = {
+    "pass": "The {} met the limits set for privacy and for usefulness, and is released.",
+    "fail": "No model met the limits set for both privacy and usefulness, so nothing is released.",
+    "inconclusive": "The tests could not show that the limits are met, so nothing is released.",
+    "not evaluated": "The model was trained with privacy protection, but not tested for leaks or usefulness.",
+    "planned": "This is a plan. Nothing has been trained, tested or released under it.",
+}
+
+
+def opening(evidence: Evidence) -> list[str]:
+    lines = [_OUTCOMES[evidence.verdict].format(evidence.specification.policy.product)]
+    if any(gate.contradicts_proof for gate in evidence.evaluation.gates):
+        return [*lines, "The attacks did better than should be possible. That points to a fault in training."]
+    lines.append(" ".join(_risk(evidence)))
+    if evidence.guarantee.unit == "record":
+        lines.append("Protection is for one record at a time. Someone with several is protected less.")
+    return [*lines, *cautions(evidence)]
+
+
+def _risk(evidence: Evidence) -> Iterator[str]:
+    policy, judged = evidence.specification.policy, evidence.evaluation.gates
+    rung = evidence.dissemination.released_rung or 0
+    whose = "one person's records were" if policy.unit == "user" else "one particular record was"
+    yield f"Could someone who has the {policy.product} tell whether {whose} used?"
+    yield "A coin toss is right 50 times in 100."
+    if judged:
+        tried = right_guesses(judged[rung].advantage.high)
+        yield f"The attacks that were tried on the {'first ' * (evidence.verdict != 'pass')}model are right"
+        yield f"at most {tried} times, as far as a sample can show."
+    if (most := right_guesses(evidence.guarantee.rungs[rung].proved.advantage)) < 100:
+        yield f"It is proved that no attack, now or later, is right more than {most} times."
+    else:
+        yield "The proof does not rule out a future attack that is almost always right."
+    if policy.max_advantage is not None:
+        yield "One of the two figures" if judged else "The proof, or else the attacks tried,"
+        yield f"must be {50 + 50 * policy.max_advantage:g} or less."
+
+
+def cautions(evidence: Evidence) -> list[str]:
+    specification = evidence.specification
+    if not specification.stored_before_training:
+        return [
+            "Caution: no policy was stored before training, so the limits may have been chosen afterwards."
+        ]
+    if late := dict.fromkeys(change.name for change in specification.changes if change.after_training):
+        return [f"Caution: the policy was changed after training began ({', '.join(late)})."]
+    return []
+
+
+def odds_line(epsilon: float, delta: float, unit: str) -> str:
+    factor = (
+        f"{math.ceil(100 * math.exp(epsilon)) / 100:,.2f}"
+        if epsilon < 20
+        else f"e to the power {epsilon:.0f}"
+    )
+    return (
+        f"Including one {unit} makes any outcome, such as what an attacker concludes from the whole release, "
+        f"at most {factor} times as likely, plus a chance of {delta:g}."
+    )
