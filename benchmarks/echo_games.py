@@ -14,6 +14,7 @@ from leakgauge.data.labelled import Labelled
 from leakgauge.lm.encode import encode
 from leakgauge.lm.load import open_base
 from leakgauge.pipeline import design, generation, stages
+from leakgauge.pipeline.game import openings
 from leakgauge.pipeline.prepare import Setup
 from leakgauge.privacy.census import Census
 from leakgauge.settings import Settings
@@ -45,6 +46,8 @@ GAMES = {
     ),
     "private": ("SST-2", [Group("in-distribution, epsilon 8", 50)]),
     "sweeps": ("SST-2", [*_SWEEP, *(Group(f"prefix {f}", 20, 8, f, 1000) for f in (3, 6, WORDS))]),
+    # The rare n-gram attack was shaped on the sst2 and snli games. This one only measures it.
+    "fresh": ("SST-2", [Group("3 repeats", 240, 3)]),
 }
 
 
@@ -93,9 +96,9 @@ def open_game(name, args):
 
 def _canaries(setup, group, records):
     if group.prefix == WORDS:
-        return canaries.openings(records, WORDS, 0)[: group.count]
+        return openings(records, WORDS, 0)[: group.count]
     starts = [Labelled("", "canary" if group.artificial else record.label) for record in records]
-    starts = canaries.openings(records, group.prefix, 0) if group.prefix else starts
+    starts = openings(records, group.prefix, 0) if group.prefix else starts
     return canaries.at_perplexity(
         setup.load_base(),
         setup.base,

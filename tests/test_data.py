@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import tempfile
@@ -6,16 +7,19 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import given
+import xlsxwriter
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from leakgauge import LeakgaugeError
+from leakgauge.data import read
 from leakgauge.data.read import Hints
 from leakgauge.data.records import Chat, Completion, Message
 from leakgauge.data.shapes import load_records
 
 TEXTS = ['She said "no", twice; then left.', "Café at 5,\nback by six | maybe", "NA", "007", "=SUM(A1)\tnow"]
 ROWS = [{"id": str(index), "text": text} for index, text in enumerate(TEXTS)]
+GRID = [["id", "text"], *enumerate(TEXTS)]
 TURNS = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 CHAT = (Message("user", "Hi"), Message("assistant", "Hello"))
 
@@ -23,6 +27,16 @@ CHAT = (Message("user", "Hi"), Message("assistant", "Hello"))
 def delimited(rows=None, **dialect):
     buffer = io.StringIO()
     csv.writer(buffer, **dialect).writerows(rows or [["id", "text"], *(row.values() for row in ROWS)])
+    return buffer.getvalue()
+
+
+def workbook(**sheets):
+    buffer = io.BytesIO()
+    with xlsxwriter.Workbook(buffer, {"strings_to_formulas": False}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for index, row in enumerate(rows):
+                sheet.write_row(index, 0, row)
     return buffer.getvalue()
 
 
@@ -50,8 +64,13 @@ def load(name, content, *args):
         ("a.json", json.dumps({"version": 1, "data": ROWS})),
         ("a.json", json.dumps(TEXTS)),
         ("a.parquet", pd.DataFrame(ROWS).to_parquet()),
+        ("a.csv.gz", gzip.compress(delimited(delimiter=";").encode("utf-16"))),
+        ("a.JSONL.GZ", gzip.compress("\n".join(map(json.dumps, ROWS)).encode())),
+        ("a.xlsx", workbook(Notes=GRID)),
+        ("a.xlsx", workbook(Notes=[["Ward notes"], [], ["ID", " Text"], *GRID[1:3], [], *GRID[3:]])),
+        ("a.xlsx", workbook(Empty=[], About=[["Exported on Monday"]], Notes=[["", *row] for row in GRID])),
     ],
-    ids=lambda value: str(value)[:20],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
 )
 def test_every_way_of_saving_gives_the_same_records(name, content):
     assert load(name, content).records == TEXTS
@@ -62,6 +81,7 @@ def test_every_way_of_saving_gives_the_same_records(name, content):
     st.sampled_from(",;\t|"),
     st.booleans(),
 )
+@example([";", ","], ";", False)
 def test_any_text_survives_a_delimited_file(texts, delimiter, with_id):
     rows = [[*["id"] * with_id, "text"], *([*["7"] * with_id, text] for text in texts)]
     with tempfile.TemporaryDirectory() as folder:
@@ -73,6 +93,55 @@ def test_tables_in_memory():
     frame = pd.DataFrame([*ROWS, {"id": "9"}])
     for source in (ROWS, TEXTS, frame, frame["text"], datasets.Dataset.from_list(ROWS)):
         assert load_records(source).records == TEXTS
+
+
+def test_two_sheets_of_records_need_a_choice():
+    content = workbook(East=GRID[:3], West=[GRID[0], *GRID[3:]])
+    with pytest.raises(LeakgaugeError, match=r"--sheet.*'East', 'West'"):
+        load("a.xlsx", content)
+    assert load("a.xlsx", content, (), Hints(sheet="west")).records == TEXTS[2:]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+def test_a_missing_header_is_named_and_then_no_record_is_lost(name):
+    rows = [[1, "He slept well all night."], [2, "She ate a good lunch."]]
+    content = delimited(rows) if name == "a.csv" else workbook(Notes=rows)
+    with pytest.raises(LeakgaugeError, match="--no-header"):
+        load(name, content)
+    data = load(name, content, (), Hints(header=False), "1")
+    assert (data.users, data.records) == (["1", "2"], [row[1] for row in rows])
+
+
+def test_a_folder_has_one_record_a_file_and_one_user_a_subfolder():
+    for index, text in enumerate(TEXTS):
+        Path(f"notes/P{index // 2}").mkdir(parents=True, exist_ok=True)
+        Path(f"notes/P{index // 2}/{index}.TXT").write_text(text, "utf-16" if index % 2 else "utf-8")
+    Path("notes/scan.pdf").touch()
+    data = load_records("notes", user="folder")
+    assert (data.records, data.users) == (TEXTS, ["P0", "P0", "P1", "P1", "P2"])
+    assert "Skipped 1 file" in data.notes[0]
+    Path("notes/P2/5.txt").write_text("Café au lait", "cp1252")
+    with pytest.raises(LeakgaugeError, match=r"5.txt: line 1.*--encoding"):
+        load_records("notes")
+
+
+def test_sharegpt_and_alpaca_are_chats():
+    turns = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]
+    for row in (
+        {"id": 1, "conversations": turns},
+        {"instruction": "Hi", "input": "", "output": "Hello"},
+        {"Instruction": "Hi", "Output": "Hello"},
+    ):
+        assert load("a.json", json.dumps([row])).records == [Chat(CHAT)]
+    (chat,) = load_records([{"instruction": "Sum up", "input": "A note", "output": "Fine"}]).records
+    assert [message.content for message in chat.messages] == ["Sum up\n\nA note", "Fine"]
+
+
+def test_an_archive_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(read, "MAX_UNPACKED", 1000)
+    assert len(load("a.txt.gz", gzip.compress(b"a\n" * 500)).records) == 500
+    with pytest.raises(LeakgaugeError, match="limit"):
+        load("a.txt.gz", gzip.compress(b"a\n" * 501))
 
 
 def test_plain_text_has_one_record_a_line():
@@ -128,12 +197,17 @@ def test_the_only_prose_column_is_found_and_skipped_rows_are_reported():
         ("a.jsonl", '{"messages": [{"role": "bot", "content": "a"}]}', "role 'bot'"),
         ("a.jsonl", '{"messages": [{"role": "user", "content": "a"}]}', "no assistant turn"),
         ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.jsonl", '{"text": "a"}\n{"text": "b", "c": ' + "[" * 64 + "]" * 64 + "}", "line 2.*64 levels"),
         ("a.json", "[1, 2]", "record 1"),
+        ("a.json", '[{"instruction": "a", "output": "b", "history": [["c", "d"]]}]', "record 1.*history"),
+        ("a.xlsx", "text", "not a readable workbook"),
+        ("a.xlsx", workbook(Notes=[["messages"], [], ["a"]]), "row 3"),
+        ("a.csv.gz", gzip.compress(delimited().encode())[:-9], "not a whole gzip"),
         ("a.txt", "a" * 1_000_001, "longer than the limit"),
         ("a.parquet", "text", "Parquet"),
         ("a.docx", "text", "unknown file type"),
     ],
-    ids=lambda value: value[:20],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
 )
 def test_bad_files_name_the_cause(name, content, cause):
     with pytest.raises(LeakgaugeError, match=cause):

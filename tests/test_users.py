@@ -176,7 +176,9 @@ def test_a_run_splits_gauges_and_attacks_users(method, model_folder, monkeypatch
         row["text"] = f"{row['patient']} {row['text']}"
 
     def spy(real, first, *rest):
-        if not {"training control", "training on canaries"} & {str(given) for given in rest}:
+        if not {"training control", "training on canaries", "training baseline"} & {
+            str(given) for given in rest
+        }:
             seen[real.__name__] = first
         return real(first, *rest)
 

@@ -40,7 +40,7 @@ def _rows(text: str, dialect: dict[str, Any]) -> Iterator[tuple[int, list[str]]]
         raise LeakgaugeError(f"line {line} has a stray or unclosed quote ({error})") from error
 
 
-def _fit(text: str, dialect: dict[str, Any], expected: Collection[str]) -> tuple[bool, bool, bool, int]:
+def _fit(text: str, dialect: dict[str, Any], expected: Collection[str]) -> tuple[int, ...]:
     """How well a dialect reads the first rows; better fits compare greater."""
     rows: Rows = []
     parsed = False
@@ -48,16 +48,18 @@ def _fit(text: str, dialect: dict[str, Any], expected: Collection[str]) -> tuple
         rows.extend(islice(_rows(text[: 1 << 24], dialect), SAMPLE_ROWS))
         parsed = True
     if not rows:
-        return False, False, False, 0
+        return (0,) * 5
     start = header_index(rows, expected)
     header = rows[start][1]
     # Other quoting rules must explain the header or the tabs, or they would hide a stray quote.
     if dialect.get("quotechar") == "'" and f"'{header[-1]}'" not in text[: 1 << 16]:
-        return False, False, False, 0
+        return (0,) * 5
     regular = parsed and all(fits(cells, header) for _, cells in rows[start:])
+    regular = regular and (len(header) > 1 or "quotechar" in dialect)
     return (
         names_a_column(header, expected),
         len(header) > 1,
-        regular and (len(header) > 1 or "quotechar" in dialect),
+        regular,
         -start,  # the wrong separator makes the header look like a title
+        regular * len(rows),  # and a text of nothing but separators look like a blank row
     )

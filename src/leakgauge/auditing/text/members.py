@@ -70,7 +70,9 @@ def attacks(found: Overlap, embed: Embed | None) -> dict[str, Scores]:
     nearest = {"jaccard": [similarity.jaccard(real, corpus, 2) for corpus in (found.synthetic, real)]}
     if embed:
         vectors = embed(found.texts)
-        nearest["embedding"] = [similarity.cosine(vectors, each, 2) for each in (embed(found.synthetic_texts), vectors)]
+        nearest["embedding"] = [
+            similarity.cosine(vectors, each, 2) for each in (embed(found.synthetic_texts), vectors)
+        ]
     for name, (made, others) in nearest.items():
         # A typical record is close to some other real one too. Its nearest real record is itself.
         scores[name] = made[:, 0].astype(np.float64) - others[:, -1]

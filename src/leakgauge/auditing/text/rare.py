@@ -1,19 +1,34 @@
-"""Our own text-only attack: repeated n-grams of every order, each weighed by how surprising it is."""
+"""Our own text-only attack: the repeated n-grams of every order, with the most weight on the rarest.
+
+A generator that saw a record repeats its unusual words and phrases. Common ones only add noise.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.auditing.text.ngrams import Corpus, Counts
+from leakgauge.auditing.text.ngrams import ORDERS, Corpus, Counts
 from leakgauge.privacy.gauges import Scores
+
+_DISCOUNT = 0.3  # of an n-gram's weight, for each time that it occurs without the record's help
+_FLOOR = 2  # keeps a chance repeat from counting for much where little is repeated at all
 
 
 def against_references(
     queries: Corpus, target: Counts, references: Sequence[Counts], trained: NDArray[np.bool_]
 ) -> Scores:
-    return queries.sum((target.found[1:] > 0).sum(0) / 1.0)
+    """Rarity is judged in the references that did not see the canary; the echo's size in all of them."""
+    unseen = [~seen[queries.text] for seen in trained]
+    usual = sum(each.found * out for each, out in zip(references, unseen, strict=True))
+    weights = 1 / (1 + _DISCOUNT * usual / np.maximum(sum(unseen), 1))
+    own, *others = (queries.sum((weights * np.log1p(each.found)).sum(0)) for each in (target, *references))
+    return np.log((own + _FLOOR) / (sum(others) / max(len(others), 1) + _FLOOR))
 
 
 def against_others(queries: Corpus, synthetic: Counts, others: Counts) -> Scores:
-    return queries.sum(((synthetic.found[1:] > 0) & (others.found[1:] == 0)).sum(0) / 1.0) / queries.lengths
+    """The weighted share of a record's n-grams that are repeated. Other units' records judge rarity."""
+    fits = queries.left > np.arange(ORDERS)[:, None]
+    weights = fits / (1.0 + others.found[:ORDERS]) ** 2
+    repeated = queries.sum((weights * (synthetic.found[:ORDERS] > 0)).sum(0))
+    return repeated / (queries.sum(weights.sum(0)) + _FLOOR)
