@@ -26,7 +26,8 @@ from leakgauge.lm.score import score
 from leakgauge.privacy.accounting import calibrate
 from leakgauge.privacy.plan import Plan
 from leakgauge.training.defaults import learning_rate, most_noise
-from leakgauge.training.loop import Gradients, fit
+from leakgauge.training.gradients import Gradients
+from leakgauge.training.loop import fit
 from leakgauge.training.recipe import Ordinary, SelfCheck
 from leakgauge.training.tolerance import default_rate
 from leakgauge.training.weights import make_trainable

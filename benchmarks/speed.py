@@ -30,7 +30,7 @@ from leakgauge.lm.encode import encode
 from leakgauge.lm.load import choose_device, has_bf16, load_model, open_base
 from leakgauge.privacy.mechanism import Mechanism
 from leakgauge.privacy.plan import Plan
-from leakgauge.training.loop import Gradients
+from leakgauge.training.gradients import Gradients
 from leakgauge.training.selfcheck import PROBES, self_check
 from leakgauge.training.weights import make_trainable
 

@@ -19,7 +19,7 @@ from tabulate import tabulate
 
 from leakgauge.lm.encode import encode
 from leakgauge.lm.load import choose_device, load_model, open_base
-from leakgauge.training.loop import Gradients
+from leakgauge.training.gradients import Gradients
 from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.weights import make_trainable
 

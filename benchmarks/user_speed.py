@@ -20,7 +20,7 @@ from leakgauge.lm.encode import encode
 from leakgauge.lm.load import choose_device, has_bf16, load_model, open_base
 from leakgauge.privacy.mechanism import Mechanism
 from leakgauge.privacy.plan import Plan
-from leakgauge.training.loop import Gradients
+from leakgauge.training.gradients import Gradients
 from leakgauge.training.selfcheck import PROBES, self_check
 from leakgauge.training.weights import make_trainable
 
@@ -45,7 +45,7 @@ def speeds(trainable, check, users, cap, args):
             float(total[0])  # waits for a GPU
             if step:
                 seconds[method] += time.perf_counter() - started
-                tokens[method] += gradients.tokens
+                tokens[method] += gradients.tokens(range(sum(gradients.sizes)))
     return [tokens[method] / seconds[method] for method in (None, "uls")]
 
 

@@ -11,5 +11,5 @@ def clip_each_record(monkeypatch):
 def ignore_the_cap(monkeypatch):
     real = Mechanism.__init__
     monkeypatch.setattr(
-        Mechanism, "__init__", lambda self, plan, sizes, cell: real(self, plan, [1] * sum(sizes), cell)
+        Mechanism, "__init__", lambda self, plan, sizes, *rest: real(self, plan, [1] * sum(sizes), *rest)
     )

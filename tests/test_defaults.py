@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from leakgauge.privacy.plan import Plan
 from leakgauge.training import defaults
-from leakgauge.training.loop import Gradients, fit
+from leakgauge.training.gradients import Gradients
+from leakgauge.training.loop import fit
 from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.tolerance import noise_tolerance
 

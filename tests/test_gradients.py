@@ -1,5 +1,6 @@
 """The oracle test, and the self-check that repeats it on the user's model."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +10,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import leakgauge
 from leakgauge.privacy import ghost
 from leakgauge.privacy.mechanism import clipped_sum
-from leakgauge.training import fast, packing, taps
-from leakgauge.training.loop import Gradients
+from leakgauge.training import fast, memory, packing, taps
+from leakgauge.training import gradients as gradients_module
+from leakgauge.training.gradients import Gradients
 from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.selfcheck import self_check
+from leakgauge.training.units import length, unit_of
 
 FAST = SelfCheck("fast", "fp32")
 LENGTHS = [60, 23, 23, 9, 2]
@@ -81,6 +85,49 @@ def test_a_prolific_user_is_computed_within_the_token_budget(monkeypatch):
     )
     assert_matches_oracle(tiny.trainable(), [tiny.examples([11] * 50)], budget=100)
     assert seen == [100] * 5
+
+
+@pytest.mark.parametrize("device", tiny.DEVICES)
+@pytest.mark.parametrize("rank", [None, 2])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "neox"])
+def test_recomputed_activations_give_the_same_gradients_in_less_memory(architecture, rank, device):
+    plain = tiny.trainable(architecture, rank, device)
+    subject = replace(plain, recompute=True)
+    assert self_check(subject, PROBES, True, 128).precision == "bf16"
+    assert_matches_oracle(subject, mixed_users())
+    assert memory._bytes_a_token(subject, PROBES) < 0.8 * memory._bytes_a_token(plain, PROBES)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_a_base_frozen_in_bf16_changes_no_gradient_and_is_put_back(architecture):
+    subject = tiny.trainable(architecture, 2)
+    batch, size = [unit_of([probe]) for probe in PROBES], subject.network.get_memory_footprint()
+    weights, norms = (
+        copy.deepcopy(subject.model.state_dict()),
+        fast.fast_gradients(subject, batch, True).norms(),
+    )
+    with memory.frozen_in_bf16(subject):
+        assert subject.network.get_memory_footprint() < 0.85 * size
+        assert torch.equal(fast.fast_gradients(subject, batch, True).norms(), norms)
+    assert all(map(torch.equal, weights.values(), subject.model.state_dict().values()))
+
+
+@pytest.mark.parametrize(("room", "recompute"), [(1 << 40, False), (4_000_000, False), (0, True)])
+def test_micro_batches_follow_the_memory(room, recompute, model_folder, monkeypatch):
+    seen, real = [], gradients_module.fast_gradients
+
+    def spy(subject, batch, bf16):
+        seen.append((sum(map(length, batch)), subject.recompute))
+        return real(subject, batch, bf16)
+
+    monkeypatch.setattr(memory, "_room", lambda _: room)
+    monkeypatch.setattr(gradients_module, "fast_gradients", spy)
+    leakgauge.train(
+        tiny.RECORDS[:99], model=model_folder, steps=1, batch_size=99, max_length=17, max_chunks=1
+    )
+    tokens, recomputed = max(seen)
+    assert recomputed == recompute
+    assert tokens == {0: 16, 1 << 40: 512}[room] if room != 4_000_000 else 16 < tokens < 256
 
 
 def test_the_norm_of_a_large_formed_gradient_is_within_the_margin():

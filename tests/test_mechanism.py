@@ -21,8 +21,9 @@ from leakgauge.privacy import ghost, mechanism
 from leakgauge.privacy.mechanism import Mechanism, clipped_sum
 from leakgauge.privacy.plan import Plan
 from leakgauge.privacy.randomness import SecretStream, to_normals
-from leakgauge.training import fast, loop
-from leakgauge.training.loop import Gradients, fit
+from leakgauge.training import fast
+from leakgauge.training.gradients import Gradients
+from leakgauge.training.loop import fit
 from leakgauge.training.recipe import SelfCheck
 
 FAST = SelfCheck("fast", "fp32")
@@ -215,7 +216,7 @@ def test_empty_batches_get_noise_and_count_as_steps(monkeypatch):
     monkeypatch.setattr(
         torch.optim.Adam, "step", lambda _: steps.append(torch.cat([p.grad.flatten() for p in subject.spans]))
     )
-    monkeypatch.setattr(loop, "fast_gradients", None)
+    monkeypatch.setattr(Gradients, "_fast", None)
     fit(Gradients(subject, [], FAST), Plan(0.5, 3, 5, 2, 12), 1.0, "")
     assert len(steps) == 5
     assert all(float(step.std()) == pytest.approx(3 * 2 / 12, rel=0.03) for step in steps)

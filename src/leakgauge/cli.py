@@ -6,8 +6,10 @@ import gc
 import io
 import json
 import logging
+import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import Literal, NoReturn, get_args, get_origin
 
@@ -132,7 +134,15 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    command = partial(_main, sys.argv[1:] if argv is None else argv)
+    if "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":  # as torchrun sets them
+        from leakgauge import ranks
+
+        return ranks.lead(command)
+    return command()
+
+
+def _main(argv: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow locale must not lose a finished run's result
         sys.stdout.reconfigure(errors="backslashreplace")
     # The libraries' imports make a million lasting objects. Searching them for cycles, as they come and again

@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,16 +11,15 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from leakgauge import progress
+from leakgauge import progress, ranks
 from leakgauge.lm.batching import micro_batches
 from leakgauge.lm.draw import Decoding, draw
 from leakgauge.lm.products import prepacked
 from leakgauge.lm.types import Model, Tokenizer
 
-_MOST_ROWS = 1024
+_LEAST_ROWS, _MOST_ROWS = 16, 1024
 
 
-@torch.inference_mode()
 def sample(
     model: Model,
     tokenizer: Tokenizer,
@@ -28,20 +29,32 @@ def sample(
     seed: int,
 ) -> list[str]:
     """One continuation of each prompt, of up to `tokens` tokens. The model's own settings are ignored."""
-    generator, texts = torch.Generator(model.device).manual_seed(seed), [""] * len(prompts)
     lengths = [len(prompt) + tokens for prompt in prompts]
-    budget = min(_cache_tokens(model), _MOST_ROWS * min(lengths, default=1))
-    with prepacked(model), progress.bar("sampling", len(prompts), "text") as bar:
-        for batch in micro_batches(lengths, budget):
-            rows = [prompts[index] for index in batch]
-            drawn = _continue(model, rows, tokens, tokenizer.eos_token_id, decoding, generator)
-            decoded = tokenizer.batch_decode(
-                drawn, skip_special_tokens=True, clean_up_tokenization_spaces=False
-            )
-            for index, text in zip(batch, decoded, strict=True):
-                texts[index] = text
-            bar.update(len(batch))
-    return texts
+    rows = min(_MOST_ROWS, max(len(prompts) // ranks.size, _LEAST_ROWS)) if ranks.size > 1 else _MOST_ROWS
+    batches = list(micro_batches(lengths, min(_cache_tokens(model), rows * min(lengths, default=1))))
+    work = partial(_continue_all, model, tokens, tokenizer.eos_token_id, decoding, seed)
+    drawn = ranks.spread(work, [[prompts[index] for index in batch] for batch in batches])
+    decode = partial(tokenizer.batch_decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    texts = dict(zip(chain(*batches), chain(*map(decode, drawn)), strict=True))
+    return [texts[index] for index in range(len(prompts))]
+
+
+@torch.inference_mode()
+def _continue_all(
+    model: Model,
+    tokens: int,
+    end: int,
+    decoding: Decoding,
+    seed: int,
+    batches: Sequence[Sequence[Sequence[int]]],
+) -> list[list[list[int]]]:
+    # A large odd stride, so that no rank repeats another's draws under a nearby seed.
+    generator, drawn = torch.Generator(model.device).manual_seed((seed + ranks.rank * 0x9E3779B9) % 2**63), []
+    with prepacked(model), progress.bar("sampling", sum(map(len, batches)), "text") as bar:
+        for prompts in batches:
+            drawn.append(_continue(model, prompts, tokens, end, decoding, generator))
+            bar.update(len(prompts))
+    return drawn
 
 
 def _cache_tokens(model: Model) -> int:

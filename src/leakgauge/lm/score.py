@@ -1,13 +1,14 @@
 """Passes of a model over records, keeping the per-token statistics that every attack needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
-from leakgauge import progress
+from leakgauge import progress, ranks
 from leakgauge.lm.batching import micro_batches, token_budget
 from leakgauge.lm.encode import Example
 from leakgauge.lm.stats import Passes, TokenStats
@@ -18,7 +19,6 @@ def score(model: Model, examples: Sequence[Example], description: str = "scoring
     return score_pair(model, None, examples, description).target
 
 
-@torch.inference_mode()
 def score_pair(target: Model, base: Model | None, examples: Sequence[Example], description: str) -> Passes:
     """Both models read each batch, since their divergence needs both whole distributions.
 
@@ -26,14 +26,14 @@ def score_pair(target: Model, base: Model | None, examples: Sequence[Example], d
     """
     counts = np.array([example.scored.sum() for example in examples], np.int64)
     table = np.empty((4 if base is None else 9, counts.sum()), np.float32)
-    cells = 400_000 if target.device.type == "cpu" else 50_000_000  # on a CPU, what stays in cache
-    rows = max(cells // target.config.get_text_config().vocab_size, 1)
-    for columns, batch in batches(examples, target.device, description):
-        tokens = torch.from_numpy(np.concatenate([e.targets for e in batch])).long().to(target.device)
-        parts = [logits(model, batch).split(rows) for model in (target, base) if model is not None]
-        blocks = [_statistics(*block) for block in zip(tokens.split(rows), *parts, strict=True)]
-        table[:, columns] = torch.cat(blocks, 1).cpu().numpy()
-        del parts  # or the logits would stay in memory while the next are computed
+    chunks = [chunk for example in examples for chunk in example.chunks]
+    edges = np.cumsum([0, *(chunk.scored.sum() for chunk in chunks)])
+    batches = list(micro_batches([len(chunk.inputs) for chunk in chunks], token_budget(target.device)))
+    work = partial(_tables, [target] if base is None else [target, base], description)
+    for batch, found in zip(
+        batches, ranks.spread(work, [[chunks[i] for i in b] for b in batches]), strict=True
+    ):
+        table[:, np.concatenate([np.arange(edges[i], edges[i + 1]) for i in batch])] = found
 
     def stats(first: int) -> TokenStats:
         return TokenStats(counts, table[first], table[first + 1] > 0, table[first + 2], table[first + 3])
@@ -41,23 +41,26 @@ def score_pair(target: Model, base: Model | None, examples: Sequence[Example], d
     return Passes.alone(stats(0)) if base is None else Passes(stats(0), stats(4), table[8])
 
 
-def batches(
-    examples: Sequence[Example], device: torch.device, description: str
-) -> Iterator[tuple[NDArray[np.int64], list[Example]]]:
-    """Chunks of like length, with the places of their scored tokens among those of all the examples."""
-    chunks = [chunk for example in examples for chunk in example.chunks]
-    lengths = [len(chunk.inputs) for chunk in chunks]
-    edges = np.cumsum([0, *(chunk.scored.sum() for chunk in chunks)])
-    with progress.bar(description, sum(lengths), "tok") as bar:
-        for batch in micro_batches(lengths, token_budget(device)):
-            yield (
-                np.concatenate([np.arange(edges[i], edges[i + 1]) for i in batch]),
-                [chunks[i] for i in batch],
-            )
-            bar.update(sum(lengths[i] for i in batch))
+@torch.inference_mode()
+def _tables(
+    models: Sequence[Model], description: str, batches: Sequence[Sequence[Example]]
+) -> list[NDArray[np.float32]]:
+    device, tables = models[0].device, []
+    cells = 400_000 if device.type == "cpu" else 50_000_000  # on a CPU, what stays in cache
+    rows = max(cells // models[0].config.get_text_config().vocab_size, 1)
+    sizes = [sum(len(chunk.inputs) for chunk in batch) for batch in batches]
+    with progress.bar(description, sum(sizes), "tok") as bar:
+        for batch, size in zip(batches, sizes, strict=True):
+            tokens = torch.from_numpy(np.concatenate([e.targets for e in batch])).long().to(device)
+            parts = [_logits(model, batch).split(rows) for model in models]
+            blocks = [_statistics(*block) for block in zip(tokens.split(rows), *parts, strict=True)]
+            tables.append(torch.cat(blocks, 1).cpu().numpy())
+            del parts  # or the logits would stay in memory while the next are computed
+            bar.update(size)
+    return tables
 
 
-def logits(model: Model, batch: Sequence[Example]) -> torch.Tensor:
+def _logits(model: Model, batch: Sequence[Example]) -> torch.Tensor:
     """One row for each scored token."""
     # Padding is on the right, where a causal model never looks, so no attention mask is needed.
     ids = pad_sequence([torch.from_numpy(e.inputs).long() for e in batch], batch_first=True).to(model.device)

@@ -14,6 +14,7 @@ from leakgauge.auditing.findings import Extraction
 from leakgauge.auditing.sample import Sample
 from leakgauge.data.identifiers import Identifier
 from leakgauge.errors import LeakgaugeError
+from leakgauge.lm.batching import token_budget
 from leakgauge.lm.encode import Example, encode
 from leakgauge.lm.load import load_tuned
 from leakgauge.lm.score import score_pair
@@ -23,7 +24,9 @@ from leakgauge.pipeline.prepare import Job, Setup, Units, fingerprint
 from leakgauge.privacy import queries
 from leakgauge.progress import log
 from leakgauge.store import RunFolder
-from leakgauge.training.loop import MOMENTUM, Gradients, fit
+from leakgauge.training.gradients import Gradients
+from leakgauge.training.loop import MOMENTUM, fit
+from leakgauge.training.memory import tokens_that_fit
 from leakgauge.training.recipe import Recipe, TrainingLog
 from leakgauge.training.selfcheck import PROBES, self_check
 from leakgauge.training.tolerance import default_rate
@@ -171,13 +174,23 @@ def fit_model(
     rows = len(model.get_output_embeddings().weight)
     probes = [replace(probe, ids=probe.ids % rows) for probe in encode(PROBES, tokenizer, length)]
     check = self_check(trainable, probes, setup.bf16, length)
+    budget = tokens_that_fit(trainable, probes[:1]) if check.path == "fast" else None
+    if budget is not None and budget < min(length, token_budget(setup.device)):
+        log.info("Memory is short, so activations are recomputed.")
+        trainable, budget = replace(trainable, recompute=True), min(length, token_budget(setup.device))
+        check = self_check(trainable, probes, setup.bf16, length)
     if check.note:
         log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
     rate = recipe.learning_rate or default_rate(trainable, tokenizer, recipe.plan)
     # Momentum lets the first steps outweigh the last, and so hides part of what the mechanism released.
     momentum = 0.0 if for_canaries else MOMENTUM
     speed = fit(
-        Gradients(trainable, units, check), recipe.plan, rate, f"training {label}", checkpoint, momentum
+        Gradients(trainable, units, check, budget),
+        recipe.plan,
+        rate,
+        f"training {label}",
+        checkpoint,
+        momentum,
     )
     recipe = replace(recipe, learning_rate=rate)
     store.write_json(stage / "training.json", TrainingLog(recipe, check, setup.device.type, speed))

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import chain
+from operator import call
 from typing import Protocol
 
 import numpy as np
@@ -29,6 +31,10 @@ class UnitGradients(Protocol):
 
 # For each list of record numbers, the gradient of those records' mean loss.
 GradientSource = Callable[[Sequence[Sequence[int]]], Iterable[UnitGradients]]
+Cells = Sequence[Sequence[Sequence[int]]]
+Add = Callable[[GradientSource, Cells, torch.Tensor], None]  # writes the cells' sum into a flat tensor
+# Calls an `Add`, or shares out the cells' units among several calls and adds up their sums.
+Spread = Callable[[Add, GradientSource, Cells, torch.Tensor], None]
 
 
 def clip_factors(norms: torch.Tensor, bound: float) -> torch.Tensor:
@@ -42,6 +48,10 @@ def clipped_sum(batches: Iterable[UnitGradients], clip_norm: float, total: torch
         del batch  # or it would stay in memory while the next one is computed
 
 
+def _add_clipped(clip_norm: float, gradients: GradientSource, cells: Cells, total: torch.Tensor) -> None:
+    clipped_sum(chain.from_iterable(map(gradients, cells)), clip_norm, total)
+
+
 class Mechanism:
     """Runs a plan for no more steps than it accounts for. `sizes` holds each privacy unit's number of
     records, which are numbered unit after unit.
@@ -51,7 +61,10 @@ class Mechanism:
     own coin, and is batched only with that cell.
     """
 
-    def __init__(self, plan: Plan, sizes: Sequence[int], cell_size: int | None = None) -> None:
+    def __init__(
+        self, plan: Plan, sizes: Sequence[int], cell_size: int | None = None, spread: Spread = call
+    ) -> None:
+        self._spread = spread
         self._cells = math.ceil(plan.divisor / cell_size) if cell_size else 1
         self._plan = plan
         self._sizes = np.asarray(sizes, np.int64)
@@ -73,7 +86,7 @@ class Mechanism:
         cells: list[list[list[int]]] = [[] for _ in range(self._cells)]
         for records, cell in zip(drawn, self._stream.words(len(drawn)) % self._cells, strict=True):
             cells[cell].append(records)
-        clipped_sum(chain.from_iterable(map(gradients, cells)), plan.clip_norm, total)
+        self._spread(partial(_add_clipped, plan.clip_norm), gradients, cells, total)
         # On a CPU, blocks that stay in cache are fastest; on a GPU, few transfers are.
         for block in total.split(1 << 17 if total.is_cpu else 1 << 21):
             noise = self._stream.normals(len(block), block.device)

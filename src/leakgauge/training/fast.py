@@ -9,7 +9,7 @@ from torch import Tensor
 
 from leakgauge.privacy import ghost
 from leakgauge.privacy.ghost import GhostGradients, Layout, Outer, ParameterGradients
-from leakgauge.training.packing import packed_hidden_states
+from leakgauge.training.packing import packed_attention, packed_hidden_states
 from leakgauge.training.taps import Uses, tapped
 from leakgauge.training.units import Unit, length
 from leakgauge.training.weights import Trainable
@@ -21,18 +21,15 @@ def fast_gradients(trainable: Trainable, batch: Sequence[Unit], bf16: bool) -> G
     """The gradient of each unit's loss. Trust it only on a model that passed the self-check."""
     network = trainable.network
     layout = Layout([length(unit) for unit in batch], network.device)
-    with (
-        tapped(network.base_model, layout) as taps,
-        torch.autocast(network.device.type, torch.bfloat16, bf16),
-    ):
-        hidden = packed_hidden_states(network, [chunk.inputs for unit in batch for chunk in unit])
+    uses: Uses = []
+    with packed_attention(network), tapped(network.base_model, layout, uses, trainable.recompute) as anchor:
+        with torch.autocast(network.device.type, torch.bfloat16, bf16):
+            hidden = packed_hidden_states(network, [chunk.inputs for unit in batch for chunk in unit])
+        with torch.no_grad():
+            hidden_gradient, head_uses = _head(network.get_output_embeddings(), hidden, batch, bf16)
+        uses += head_uses
+        torch.autograd.grad([hidden], [anchor], [hidden_gradient], allow_unused=True)
     with torch.no_grad():
-        hidden_gradient, uses = _head(network.get_output_embeddings(), hidden, batch, bf16)
-    # Asked only for gradients at the taps, autograd skips the weights' own.
-    gradients = list(torch.autograd.grad([hidden], [tap.edge for tap in taps], [hidden_gradient]))
-    with torch.no_grad():
-        while taps:
-            uses += taps.pop().uses(gradients.pop())
         return GhostGradients(
             _by_parameter(trainable, uses), ghost.BF16_MARGIN if bf16 else ghost.FP32_MARGIN
         )

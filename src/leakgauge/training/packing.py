@@ -1,6 +1,7 @@
 """A forward pass over records laid end to end, so that no layer but attention computes on padding."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,23 +73,28 @@ def attention_window(network: Model) -> int | None:
     return min(filter(None, windows), default=None)
 
 
+@contextmanager
+def packed_attention(network: Model) -> Iterator[None]:
+    config = network.config
+    usual, config._attn_implementation = config._attn_implementation, _ATTENTION
+    try:
+        yield
+    finally:
+        config._attn_implementation = usual
+
+
 def packed_hidden_states(network: Model, chunks: Sequence[NDArray[np.int32]]) -> Tensor:
-    """[tokens, width]: what the model would hand to its head."""
+    """[tokens, width]: what the model would hand to its head. It needs `packed_attention`."""
     lengths = np.array([len(chunk) for chunk in chunks])
     ids, positions = (
         torch.from_numpy(np.concatenate(rows)).long().to(network.device)
         for rows in (chunks, [np.arange(length) for length in lengths])
     )
-    config = network.config
-    usual, config._attn_implementation = config._attn_implementation, _ATTENTION
-    try:
-        output = network.base_model(
-            input_ids=ids[None],
-            position_ids=positions[None],
-            use_cache=False,
-            packing=_packing(lengths, network.device),
-        )
-    finally:
-        config._attn_implementation = usual
+    output = network.base_model(
+        input_ids=ids[None],
+        position_ids=positions[None],
+        use_cache=False,
+        packing=_packing(lengths, network.device),
+    )
     hidden: Tensor = output.last_hidden_state[0]
     return hidden

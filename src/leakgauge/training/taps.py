@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
-from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
-from leakgauge.privacy.ghost import Layout, Outer
+from leakgauge.privacy.ghost import Layout, Outer, compact
 
 Uses = list[tuple[Tensor, Outer | Tensor]]  # a parameter, and its use or its [units, size] gradients
 
@@ -21,48 +21,70 @@ class Unsupported(Exception):
     """The fast path does not cover this model."""
 
 
-@dataclass(frozen=True)
-class Tap:
-    edge: GradientEdge  # unlike the output tensor, it holds no memory and survives in-place updates
-    uses: Callable[[Tensor], Uses]
+class _Tap(torch.autograd.Function):
+    """The identity on a layer's output. Backward, it gives the layer's input and its gradient to `record`."""
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, x: Tensor, _: Tensor, record: Callable[..., None]) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.record = record
+        return output.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        ctx.record(*ctx.saved_tensors, gradient)
+        return gradient, None, None, None
 
 
 @contextmanager
-def tapped(body: nn.Module, layout: Layout) -> Iterator[list[Tap]]:
-    """Collects a tap for each trainable layer that runs inside the block."""
-    taps: list[Tap] = []
+def tapped(body: nn.Module, layout: Layout, uses: Uses, recompute: bool) -> Iterator[Tensor]:
+    """Yields an anchor. Asked for its gradient alone, autograd fills `uses` and skips the weights' own."""
+    anchor = torch.zeros((), device=layout.unit.device, requires_grad=True)
 
-    def hook(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> None:
-        taps.append(Tap(get_gradient_edge(output), partial(layer_uses, layer, layout, args[0].detach())))
+    def record(layer: nn.Module, adapter: bool, x: Tensor, gradient: Tensor) -> None:
+        for parameter, use in layer_uses(layer, layout, x, gradient):
+            # An adapter is tied to nothing, so its factors can go as soon as its small gradients are formed.
+            formed = compact([use]) if adapter and isinstance(use, Outer) else None
+            uses.append((parameter, formed if isinstance(formed, Tensor) else use))
+
+    def tap(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor, adapter: bool = False) -> Tensor:
+        keep = partial(record, layer, adapter)
+        same: Tensor = _Tap.apply(output, args[0].detach(), anchor, keep)  # type: ignore[no-untyped-call]
+        return same
 
     with ExitStack() as stack:
+
+        def run_as(layer: nn.Module, forward: Callable[..., Any]) -> None:
+            vars(layer)["forward"] = forward
+            stack.callback(delattr, layer, "forward")
+
         layers = [body]
         while layers:
             layer = layers.pop()
             if isinstance(layer, LoraLinear):
-                vars(layer)["forward"] = partial(_lora_forward, layer, layout, taps)
-                stack.callback(delattr, layer, "forward")
+                run_as(layer, partial(_lora_forward, layer, partial(tap, adapter=True)))
                 continue
+            if recompute and isinstance(layer, GradientCheckpointingLayer):
+                run_as(
+                    layer, partial(checkpoint, layer.forward, use_reentrant=False, preserve_rng_state=False)
+                )
             layers.extend(layer.children())
             if any(p.requires_grad for p in layer.parameters(recurse=False)):
-                stack.enter_context(layer.register_forward_hook(hook))
-        yield taps
+                stack.enter_context(layer.register_forward_hook(tap))
+        yield anchor
 
 
-def _lora_forward(layer: Any, layout: Layout, taps: list[Tap], x: Tensor) -> Tensor:
+def _lora_forward(layer: Any, tap: Callable[..., Tensor], x: Tensor) -> Tensor:
     """PEFT's forward pass, with the update added inside its product and not in two further passes."""
     down, up, scaling = layer.lora_A["default"], layer.lora_B["default"], layer.scaling["default"]
     rows = x.flatten(0, -2)
     if torch.is_autocast_enabled(x.device.type):
         rows = rows.bfloat16()  # once, for both products and the tap
-    low = down(rows)
-    taps.append(Tap(get_gradient_edge(low), partial(layer_uses, down, layout, rows.detach())))
-    low = low * scaling
+    low = tap(down, (rows,), down(rows)) * scaling
     base = layer.base_layer
     output = nn.functional.linear(rows, base.weight.T if layer.fan_in_fan_out else base.weight, base.bias)
     output.addmm_(low, up.weight.T.contiguous().to(low.dtype))
-    taps.append(Tap(get_gradient_edge(output), partial(layer_uses, up, layout, low.detach())))
-    return output.view(*x.shape[:-1], -1)
+    return tap(up, (low,), output).view(*x.shape[:-1], -1)
 
 
 def layer_uses(layer: Any, layout: Layout, x: Tensor, gradient: Tensor) -> Uses:

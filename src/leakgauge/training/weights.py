@@ -15,6 +15,7 @@ class Trainable:
     model: Model  # with its adapter, if any: this is what gets saved
     network: Model  # the transformers model inside it
     spans: dict[torch.Tensor, slice]  # a tied weight appears once
+    recompute: bool = False  # gradient checkpointing: each block's activations are made again when needed
 
     def new_gradient(self) -> torch.Tensor:
         return torch.zeros(sum(p.numel() for p in self.spans), device=self.network.device)

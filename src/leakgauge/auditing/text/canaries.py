@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 
 import numpy as np
+from torch import Tensor
 
 from leakgauge import progress
 from leakgauge.data.labelled import Labelled
@@ -25,9 +26,13 @@ _ALIKE = 0.8  # Jaccard similarity from which two canaries would echo for each o
 
 def likelihoods(model: Model, canaries: Sequence[Example]) -> Scores:
     """The model's own signal: the log-probability of each whole canary, at the paper's temperature of 2."""
-    with model.get_output_embeddings().register_forward_hook(lambda _, __, logits: logits.div_(2)):
+    with model.get_output_embeddings().register_forward_hook(_halved):
         found = score(model, canaries, "scoring canaries")
     return found.sum(found.log_prob)
+
+
+def _halved(_: object, __: object, logits: Tensor) -> Tensor:
+    return logits.div_(2)
 
 
 def at_perplexity(

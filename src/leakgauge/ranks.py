@@ -1,0 +1,127 @@
+"""Work shared among the processes that torchrun starts.
+
+Rank 0 runs the command. It alone reads files, draws secret randomness, writes and prints. The others run the
+tasks that it sends, models included, and end when it does.
+"""
+
+import io
+import logging
+import os
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from leakgauge.errors import LeakgaugeError
+from leakgauge.progress import log
+
+T = TypeVar("T")
+R = TypeVar("R")
+# Our own record, since a program that calls leakgauge may have a process group for other ends.
+rank, size = 0, 1
+_PATIENCE = timedelta(days=30)  # rank 0 may work alone for long; a rank that dies is noticed at once
+
+
+class Lost(LeakgaugeError):
+    """Another rank has ended."""
+
+
+def lead(command: Callable[[], int]) -> int:
+    """The command's exit code on rank 0, and 0 on the others."""
+    global rank, size
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
+    rank, size = dist.get_rank(), dist.get_world_size()
+    try:
+        if rank == 0:
+            return command()
+        log.setLevel(logging.ERROR)
+        with suppress(Lost, KeyboardInterrupt):
+            serve()
+        return 0
+    finally:
+        rank, size = 0, 1
+        dist.destroy_process_group()
+
+
+def order(task: Callable[..., object] | None) -> None:
+    """The other ranks call `task` with the arguments of their innermost `serve`, which None ends."""
+    _from_leader(task)
+
+
+def serve(*args: Any) -> None:
+    while (task := _from_leader(None)) is not None:
+        task(*args)
+        del task  # with its model
+
+
+def spread(work: Callable[[Sequence[T]], list[R]], parts: Sequence[T]) -> list[R]:
+    """`work(parts)`, with each rank taking its share. It gives one result for each part."""
+    if not 1 < size <= len(parts):
+        return work(parts)
+    order(partial(_gathered, work, parts))
+    shares = _gathered(work, parts)
+    return [shares[index % size][index // size] for index in range(len(parts))]
+
+
+def _gathered(work: Callable[[Sequence[T]], list[R]], parts: Sequence[T]) -> list[list[R]]:
+    own = work(parts[rank::size])
+    shares: list[list[R]] = [[] for _ in range(size)]
+    with _contact():
+        dist.gather_object(own, None if rank else shares)
+    return shares
+
+
+def broadcast(tensor: Tensor) -> None:
+    with _contact():
+        dist.broadcast(tensor, 0)
+
+
+def add_up(tensor: Tensor) -> None:
+    """Leaves the sum over all ranks on rank 0."""
+    with _contact():
+        dist.reduce(tensor, 0)
+
+
+def _from_leader(value: Any) -> Any:
+    """Tensors travel apart from the pickle, so that a model goes from device to device with no copy."""
+    tensors: dict[int, Tensor] = {}
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, x: Any) -> Any:
+            if not isinstance(x, Tensor):
+                return None
+            tensors[id(x)] = x
+            return id(x), tuple(x.shape), x.dtype, x.device.type, x.requires_grad
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, described: Any) -> Tensor:
+            key, shape, dtype, device, trains = described
+            if key not in tensors:  # or a tied weight would come apart
+                tensors[key] = torch.nn.Parameter(torch.empty(shape, dtype=dtype, device=device), trains)
+            return tensors[key]
+
+    buffer = io.BytesIO()
+    Pickler(buffer).dump(value)
+    message = [buffer.getvalue()]
+    with _contact():
+        dist.broadcast_object_list(message)
+    value = Unpickler(io.BytesIO(message[0])).load() if rank else value
+    for tensor in tensors.values():
+        broadcast(tensor.detach().contiguous())
+    return value
+
+
+@contextmanager
+def _contact() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise Lost("another rank has stopped; the same command resumes, with any number of ranks") from error

@@ -1,0 +1,68 @@
+"""Fitting training into memory, by what the model needs for public text."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import psutil
+import torch
+from torch import Tensor
+from transformers.pytorch_utils import Conv1D
+
+from leakgauge.lm.batching import token_budget
+from leakgauge.lm.encode import Example
+from leakgauge.training.fast import fast_gradients
+from leakgauge.training.units import length, unit_of
+from leakgauge.training.weights import Trainable
+
+
+def tokens_that_fit(trainable: Trainable, probe: Sequence[Example]) -> int:
+    """Up to the device's usual budget. Half of the room is left for what a pass holds only briefly."""
+    device = trainable.network.device
+    state = 4 * 4 * sum(weight.numel() for weight in trainable.spans)  # the sum, a scratch sum and Adam's two
+    return min(
+        max(_room(trainable) - state, 0) // (2 * _bytes_a_token(trainable, probe)), token_budget(device)
+    )
+
+
+def _room(trainable: Trainable) -> int:
+    network = trainable.network
+    if network.device.type == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(network.device)[0]
+    # Not the host's free memory: that depends on the private records, and so would every batch's rounding.
+    return int(psutil.virtual_memory().total // 2 - network.get_memory_footprint())
+
+
+def _bytes_a_token(trainable: Trainable, probe: Sequence[Example]) -> int:
+    """In float32: what the forward pass saves, and the factors that clipping keeps."""
+    held: list[Tensor] = []
+
+    def keep(tensor: Tensor) -> Tensor:
+        held.append(tensor := tensor.detach())
+        return tensor
+
+    unit = unit_of(probe)
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        found = fast_gradients(trainable, [unit], bf16=False)
+    for uses in (parameter.uses for parameter in found.parameters):
+        held += [uses] if isinstance(uses, Tensor) else [x for use in uses for x in (use.left, use.right)]
+    sizes = {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in held}
+    for weight in trainable.network.parameters():
+        sizes.pop(weight.untyped_storage().data_ptr(), None)
+    logits = 4 * len(trainable.network.get_output_embeddings().weight)
+    return sum(sizes.values()) // length(unit) + logits
+
+
+@contextmanager
+def frozen_in_bf16(trainable: Trainable) -> Iterator[None]:
+    """Rounds the frozen matrices once, as bf16 products would at every use. Originals wait on the host."""
+    with ExitStack() as stack:
+        for layer in trainable.network.base_model.modules():
+            if isinstance(layer, torch.nn.Linear | Conv1D) and not layer.weight.requires_grad:
+                stack.callback(_put_back, layer.weight, layer.weight.data.cpu())
+                layer.weight.data = layer.weight.data.bfloat16()
+        yield
+
+
+def _put_back(weight: Tensor, original: Tensor) -> None:
+    weight.data = original.to(weight.device)
