@@ -10,6 +10,7 @@ from hypothesis import settings
 
 import leakgauge
 from leakgauge.data.clinical import clinical_records
+from leakgauge.store import RunFolder
 
 torch.set_num_threads(1)  # the models are too small to share out
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -55,6 +56,16 @@ def synthesized(model_folder, tmp_path_factory):
     options |= {"user": "id", "ladder": [8], "max_advantage": 0.5, "max_length": 36, "count": 60, "probes": 0}
     options |= {"out": tmp_path_factory.mktemp("synthesis"), "no_baseline": True, "canary_count": 100}
     return options, leakgauge.synthesize(**options)
+
+
+@pytest.fixture
+def shared_control(tmp_path_factory, monkeypatch):
+    """The positive control depends on the model alone, so tests of other things train it only once."""
+    from leakgauge.pipeline import checks
+
+    real, folder = checks.positive_control, RunFolder(tmp_path_factory.getbasetemp() / "control")
+    folder.private.mkdir(parents=True, exist_ok=True)
+    monkeypatch.setattr(checks, "positive_control", lambda _, setup: real(folder, setup))
 
 
 @pytest.fixture

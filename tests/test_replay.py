@@ -1,6 +1,7 @@
 """The replay test: with every noised answer fixed, all that is public is the same on neighbouring files."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,21 +15,23 @@ from leakgauge.pipeline import checks, loop
 from leakgauge.privacy import census, queries
 from leakgauge.privacy.mechanism import Mechanism
 
+pytestmark = pytest.mark.usefixtures("shared_control")
 SECRET = "Zyxwv"
 LONG = f"{SECRET} " * 300
 
 
-def replay(rows, out, monkeypatch, **options):
+def replay(rows, out, monkeypatch, command=leakgauge.run, **options):
     def step(self, gradients, total):
         total.copy_(torch.linspace(-1, 1, len(total)) * self._plan.noise_multiplier / self._plan.divisor)
 
-    counts = iter([1000, 100, 100, 500, 300, *[0] * len(census.BINS)])
+    counts = iter([*[500, 500] * ("label" in options), 1000, 100, 100, 500, 300, *[0] * len(census.BINS)])
     monkeypatch.setattr(Mechanism, "step", step)
     monkeypatch.setattr(queries, "_noised", lambda _, deviation: next(counts) if deviation > 5 else 0.4)
     Path(f"{out}.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    result = leakgauge.run(
+    result = command(
         f"{out}.jsonl", out=out, max_length=24, ladder=(8, 6), max_advantage=0.9, no_baseline=True, **options
     )
+    result = getattr(result, "run", result)
     files = {path.name: path.read_bytes() for path in Path(out, "release").rglob("*.*")}
     assert not any(SECRET.encode() in content for content in files.values())
     decisions = result.chosen, result.guarantee, result.comparison, result.audit_cap, result.summary
@@ -37,7 +40,11 @@ def replay(rows, out, monkeypatch, **options):
 
 def neighbours_replay_alike(method, model_folder, monkeypatch):
     options = {"model": model_folder, "tune": "full", "probes": 0, "canary_count": 100}
-    if method:  # the added user moves the true median from 1 to 2
+    if method == "text":  # the added record moves the labels' shares
+        options |= {"command": leakgauge.synthesize, "label": "ward", "labels": "a,b", "count": 200}
+        rows = [{"ward": "ab"[i % 2], "text": text} for i, text in enumerate(clinical_records(199, 0))]
+        added = [{"ward": "b", "text": LONG}]
+    elif method:  # the added user moves the true median from 1 to 2
         options |= {"user": "patient", "method": method}
         rows, added = tiny.people([1, 2] * 50), [{"patient": SECRET, "text": LONG}] * 40
     else:
@@ -49,7 +56,7 @@ def neighbours_replay_alike(method, model_folder, monkeypatch):
     return first[0], first == replay([*added, *rows], "b", monkeypatch, **options)
 
 
-@pytest.mark.parametrize("method", [None, "els", "uls", "auto"])
+@pytest.mark.parametrize("method", [None, "els", "auto", "text"])
 def test_neighbouring_files_replay_to_the_same_release(method, model_folder, monkeypatch):
     assert neighbours_replay_alike(method, model_folder, monkeypatch) == ("pass", True)
 
@@ -69,6 +76,10 @@ def gate_on_exact_figures(monkeypatch):
     monkeypatch.setattr(queries, "noised_gain", lambda gains, _: 0.4 + float(gains.mean()))
 
 
+def use_the_exact_label_counts(monkeypatch):
+    monkeypatch.setattr(queries, "noised_labels", lambda votes, *_: dict(Counter(votes)))
+
+
 def release_the_token_count(monkeypatch):
     real = loop.decide
 
@@ -86,6 +97,7 @@ def release_the_token_count(monkeypatch):
         (use_the_exact_median, "els"),
         (gate_on_exact_figures, "uls"),
         (release_the_token_count, None),
+        (use_the_exact_label_counts, "text"),
     ],
 )
 def test_the_replay_catches_a_planted_fault(plant, method, model_folder, monkeypatch):

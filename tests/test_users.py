@@ -170,7 +170,7 @@ def test_plan_shows_both_methods_and_a_plot(model_folder):
 
 
 @pytest.mark.parametrize("method", ["els", "uls"])
-def test_a_run_splits_gauges_and_attacks_users(method, model_folder, monkeypatch):
+def test_a_run_splits_gauges_and_attacks_users(method, model_folder, shared_control, monkeypatch):
     rows, seen = tiny.people([2, 3, 3, 12] * 100), {}
     for row in rows:
         row["text"] = f"{row['patient']} {row['text']}"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 from operator import call
@@ -12,6 +13,8 @@ import torch
 
 from leakgauge.privacy.plan import Plan
 from leakgauge.privacy.randomness import SecretStream
+
+_IN_TURN, _NOISE_THREADS = ("cpu",), 8
 
 
 class UnitGradients(Protocol):
@@ -52,6 +55,10 @@ def _add_clipped(clip_norm: float, gradients: GradientSource, cells: Cells, tota
     clipped_sum(chain.from_iterable(map(gradients, cells)), clip_norm, total)
 
 
+def _noise(block: torch.Tensor) -> torch.Tensor:
+    return SecretStream().normals(len(block), block.device)  # a key of its own, so threads share no state
+
+
 class Mechanism:
     """Runs a plan for no more steps than it accounts for. `sizes` holds each privacy unit's number of
     records, which are numbered unit after unit.
@@ -86,12 +93,15 @@ class Mechanism:
         cells: list[list[list[int]]] = [[] for _ in range(self._cells)]
         for records, cell in zip(drawn, self._stream.words(len(drawn)) % self._cells, strict=True):
             cells[cell].append(records)
-        self._spread(partial(_add_clipped, plan.clip_norm), gradients, cells, total)
         # On a CPU, blocks that stay in cache are fastest; on a GPU, few transfers are.
-        for block in total.split(1 << 17 if total.is_cpu else 1 << 21):
-            noise = self._stream.normals(len(block), block.device)
-            # Added in float64 and rounded once, so that the low bits do not betray the sum.
-            block.copy_(noise.mul_(plan.noise_multiplier * plan.clip_norm).add_(block).div_(plan.divisor))
+        blocks = total.split(1 << 17 if total.is_cpu else 1 << 21)
+        with ThreadPoolExecutor(_NOISE_THREADS) as pool:
+            # The host makes a GPU's noise while the GPU computes the gradients.
+            noises = map(_noise, blocks) if total.device.type in _IN_TURN else pool.map(_noise, blocks)
+            self._spread(partial(_add_clipped, plan.clip_norm), gradients, cells, total)
+            for block, noise in zip(blocks, noises, strict=True):
+                # Added in float64 and rounded once, so that the low bits do not betray the sum.
+                block.copy_(noise.mul_(plan.noise_multiplier * plan.clip_norm).add_(block).div_(plan.divisor))
 
     def _draw(self) -> list[list[int]]:
         """The step's records, in the groups that are clipped together."""

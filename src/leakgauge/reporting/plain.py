@@ -12,7 +12,7 @@ def right_guesses(advantage: float) -> int:
 
 
 _OUTCOMES = {
-    "pass": "The {} met the limits set for privacy and for usefulness, and is released.",
+    "pass": "The model met the limits set for privacy and for usefulness, and {} is released.",
     "fail": "No model met the limits set for both privacy and usefulness, so nothing is released.",
     "inconclusive": "The tests could not show that the limits are met, so nothing is released.",
     "not evaluated": "The model was trained with privacy protection, but not tested for leaks or usefulness.",
@@ -21,12 +21,15 @@ _OUTCOMES = {
 
 
 def opening(evidence: Evidence) -> list[str]:
-    lines = [_OUTCOMES[evidence.verdict].format(evidence.specification.policy.product)]
+    text = evidence.specification.policy.product == "synthetic text"
+    lines = [_OUTCOMES[evidence.verdict].format("synthetic text that it wrote" if text else "it")]
     if any(gate.contradicts_proof for gate in evidence.evaluation.gates):
         return [*lines, "The attacks did better than should be possible. That points to a fault in training."]
     lines.append(" ".join(_risk(evidence)))
     if evidence.guarantee.unit == "record":
         lines.append("Protection is for one record at a time. Someone with several is protected less.")
+    if text:
+        lines.append("No limit was set on the text's own quality. Read it before you rely on it.")
     return [*lines, *cautions(evidence)]
 
 
@@ -34,14 +37,14 @@ def _risk(evidence: Evidence) -> Iterator[str]:
     policy, judged = evidence.specification.policy, evidence.evaluation.gates
     rung = evidence.dissemination.released_rung or 0
     whose = "one person's records were" if policy.unit == "user" else "one particular record was"
-    yield f"Could someone who has the {policy.product} tell whether {whose} used?"
+    yield f"Could someone who has the model tell whether {whose} used?"
     yield "A coin toss is right 50 times in 100."
     if judged:
         tried = right_guesses(judged[rung].advantage.high)
-        yield f"The attacks that were tried on the {'first ' * (evidence.verdict != 'pass')}model are right"
+        yield f"The attacks that were tried {'on the first model ' * (evidence.verdict != 'pass')}are right"
         yield f"at most {tried} times, as far as a sample can show."
     if (most := right_guesses(evidence.guarantee.rungs[rung].proved.advantage)) < 100:
-        yield f"It is proved that no attack, now or later, is right more than {most} times."
+        yield f"It is proved that no attack on the model, now or later, is right more than {most} times."
     else:
         yield "The proof does not rule out a future attack that is almost always right."
     if policy.max_advantage is not None:

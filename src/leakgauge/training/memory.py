@@ -18,7 +18,8 @@ from leakgauge.training.weights import Trainable
 def tokens_that_fit(trainable: Trainable, probe: Sequence[Example]) -> int:
     """Up to the device's usual budget. Half of the room is left for what a pass holds only briefly."""
     device = trainable.network.device
-    state = 4 * 4 * sum(weight.numel() for weight in trainable.spans)  # the sum, a scratch sum and Adam's two
+    # The sum, a scratch sum, Adam's two averages and the float64 noise.
+    state = 24 * sum(weight.numel() for weight in trainable.spans)
     return min(
         max(_room(trainable) - state, 0) // (2 * _bytes_a_token(trainable, probe)), token_budget(device)
     )

@@ -1,0 +1,90 @@
+"""Every `leakgauge` command and Python example in the manual runs, page by page, on a tiny model."""
+
+import csv
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+
+from leakgauge import cli, settings
+from leakgauge.data.clinical import clinical_records
+from leakgauge.pipeline import commands
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+BLOCKS = {name: re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.S) for name, text in PAGES.items()}
+SMALL = {"steps": 8, "batch_size": 64, "learning_rate": 0.05, "max_length": 16, "max_chunks": 1, "probes": 0}
+SMALL |= {"public_count": True}
+SMALL |= {"holdout": 0.5, "canary_count": 100, "no_baseline": True, "max_advantage": 0.9, "min_gain": 0}
+
+
+def write_files():
+    texts = clinical_records(1200, 0)
+    rows = [{"patient_id": f"P{i // 2}", "ward": "ab"[i % 2], "note": text} for i, text in enumerate(texts)]
+    tables = dict.fromkeys(("notes", "january"), rows[:600]) | {"february": rows[600:1200]}
+    for index, name in enumerate(
+        ("train", "held_out", "synthetic", "target", "ref-1", "ref-2", "ref-3", "ref-4")
+    ):
+        tables[name] = [
+            {"name": f"N{i}", "mrn": i, "note": text} for i, text in enumerate(texts[index::8][:60])
+        ]
+    tables["MTS-Dialog-TrainingSet"] = [{"section_text": text} for text in texts[:900]]
+    for name, table in tables.items():
+        with Path(f"{name}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([table[0], *(row.values() for row in table)])
+    chats = ({"messages": [{"role": "assistant", "content": text}]} for text in texts[:200])
+    Path("chats.jsonl").write_text("\n".join(map(json.dumps, chats)))
+
+
+@pytest.fixture
+def small(model_folder, shared_control, monkeypatch):
+    def resolve(command, options):
+        given = settings.resolve(command, options)  # as the page has them
+        own = SMALL | {"model": model_folder, "encoder": "none"}
+        own |= {"base": model_folder} if given.base else {}
+        own |= {"model": given.model} if Path(given.model).is_dir() else {}
+        own |= {"count": 40} if command == "synthesize" else {}
+        own |= {"max_length": 64, "max_chunks": 8} if command in ("plant", "audit") else {}
+        own |= {} if given.ladder else {"ladder": [given.epsilon / 2]}
+        return settings.resolve(
+            command, options | {k: v for k, v in own.items() if k in settings.OPTIONS[command]}
+        )
+
+    monkeypatch.setattr(commands, "resolve", resolve)
+    write_files()
+    shutil.copytree(model_folder, "my-model")
+    adapter = tiny.make_trainable(tiny.model("llama"), 2, 0).model
+    adapter.peft_config["default"].base_model_name_or_path = str(model_folder)
+    adapter.save_pretrained("my-adapter", save_embedding_layers=False)
+
+
+@pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
+def test_a_pages_commands_run(page, small):
+    ran = 0
+    for language, code in BLOCKS[page]:
+        if language == "yaml":
+            Path("study.yaml").write_text(code)
+        elif language == "python":
+            exec(code, {})
+        for line in re.findall(r"^leakgauge (.*)", code, re.M) if language == "sh" else ():
+            assert cli.main(shlex.split(line, comments=True)) in (0, 3, 4), line
+            ran += 1
+    assert ran
+
+
+def test_links_lead_somewhere_and_every_option_is_described():
+    for name, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            path = ROOT / ("" if name == "README.md" else "docs") / (target or name)
+            assert path.exists(), (name, target)
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
+                name,
+                anchor,
+            )
+    described = set(re.findall(r"--[a-z-]+", "".join(PAGES.values())))
+    assert set(map(settings.flag, settings.Settings.model_fields)) <= described
