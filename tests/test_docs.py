@@ -13,13 +13,14 @@ import tiny
 from leakgauge import cli, settings
 from leakgauge.data.clinical import clinical_records
 from leakgauge.pipeline import commands
+from leakgauge.privacy import queries
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 BLOCKS = {name: re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.S) for name, text in PAGES.items()}
 SMALL = {"steps": 8, "batch_size": 64, "learning_rate": 0.05, "max_length": 16, "max_chunks": 1, "probes": 0}
 SMALL |= {"public_count": True}
-SMALL |= {"holdout": 0.5, "canary_count": 100, "no_baseline": True, "max_advantage": 0.9, "min_gain": 0}
+SMALL |= {"holdout": 0.5, "canary_count": 100, "no_baseline": True, "max_advantage": 0.9}
 
 
 def write_files():
@@ -55,6 +56,8 @@ def small(model_folder, shared_control, monkeypatch):
         )
 
     monkeypatch.setattr(commands, "resolve", resolve)
+    # Some examples need a release, and a tiny random model may learn too little for one.
+    monkeypatch.setattr(queries, "noised_gain", lambda *_: 0.45)
     write_files()
     shutil.copytree(model_folder, "my-model")
     adapter = tiny.make_trainable(tiny.model("llama"), 2, 0).model

@@ -6,7 +6,7 @@ import tiny
 import torch
 from scipy import stats
 
-from leakgauge.lm import generate
+from leakgauge.lm import generate, products
 from leakgauge.lm.draw import Decoding, draw
 
 
@@ -81,3 +81,16 @@ def test_a_seed_fixes_the_text_and_finished_rows_cost_nothing():
     assert sum(rows) == 1 + sum(map(len, texts)) < 2000
     assert texts == generate.sample(model, Numbers(), [[1, 2]] * 200, 100, Decoding(), 0)
     assert texts != generate.sample(model, Numbers(), [[1, 2]] * 200, 100, Decoding(), 1)
+
+
+@pytest.mark.parametrize("onednn", [False, torch.backends.mkldnn.is_available()])
+@pytest.mark.parametrize("architecture", ["gpt2", "phi"])
+def test_either_kind_of_product_gives_the_models_own_logits(architecture, onednn, monkeypatch):
+    monkeypatch.setattr(products, "_onednn_wins", lambda: onednn)
+    model, ids = tiny.model(architecture), torch.arange(24).view(3, 8)
+    with torch.inference_mode():
+        with products.fastest_products(model):
+            assert "forward" in vars(model.get_output_embeddings())
+            fast = model(ids).logits
+        assert torch.allclose(fast, model(ids).logits, atol=1e-5)
+    assert not any("forward" in vars(layer) for layer in model.modules())

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import leakgauge
+from leakgauge.lm import products
 from leakgauge.privacy import ghost
 from leakgauge.privacy.mechanism import clipped_sum
 from leakgauge.training import fast, memory, packing, taps
@@ -138,7 +139,7 @@ def test_the_norm_of_a_large_formed_gradient_is_within_the_margin():
 
 def test_the_routes_for_large_vocabularies_match_the_oracle(monkeypatch):
     monkeypatch.setattr(ghost, "_VOCABULARY_SIZED", 100)
-    monkeypatch.setattr(fast, "_HEAD_BLOCK", 64)
+    monkeypatch.setattr(products, "_HEAD_BLOCK", 64)
     assert_matches_oracle(tiny.trainable(), mixed_users())
 
 

@@ -109,7 +109,7 @@ def test_runs_for_another_unit_are_never_counted_as_protecting_this_one(train):
     assert "no total covers them" in str(result)
 
 
-def test_reports_and_plans_show_the_present_total(train, model_folder):
+def test_reports_and_plans_show_the_present_total(train, model_folder, shared_control):
     result = leakgauge.run(TEXTS, model=model_folder, out="a", steps=1, ladder=[1], no_baseline=True)
     assert "over 1 run(s)" in result.report.read_text()
     train("b")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from leakgauge import progress
 from leakgauge.lm.batching import micro_batches, token_budget
 from leakgauge.lm.load import loading, pinned
-from leakgauge.lm.products import prepacked
+from leakgauge.lm.products import fastest_products
 from leakgauge.lm.types import Model, Tokenizer
 
 _TOKENS = 256  # what small sentence encoders are trained on
@@ -52,7 +52,7 @@ def padded(encoder: Encoder, rows: Sequence[list[int]]) -> dict[str, torch.Tenso
 def embed(encoder: Encoder, texts: Sequence[str]) -> NDArray[np.float32]:
     rows, model = tokenized(encoder, texts, _TOKENS), encoder.model
     vectors = np.empty((len(rows), model.config.hidden_size), np.float32)
-    with prepacked(model), progress.bar("embedding", len(rows), "text") as bar:
+    with fastest_products(model), progress.bar("embedding", len(rows), "text") as bar:
         for batch in micro_batches(list(map(len, rows)), 2 * token_budget(model.device)):
             inputs = padded(encoder, [rows[index] for index in batch])
             states = model(**inputs).last_hidden_state * inputs["attention_mask"][:, :, None]

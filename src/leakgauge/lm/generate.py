@@ -14,7 +14,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 from leakgauge import progress, ranks
 from leakgauge.lm.batching import micro_batches
 from leakgauge.lm.draw import Decoding, draw
-from leakgauge.lm.products import prepacked
+from leakgauge.lm.products import fastest_products
 from leakgauge.lm.types import Model, Tokenizer
 
 _LEAST_ROWS, _MOST_ROWS = 16, 1024
@@ -50,7 +50,7 @@ def _continue_all(
 ) -> list[list[list[int]]]:
     # A large odd stride, so that no rank repeats another's draws under a nearby seed.
     generator, drawn = torch.Generator(model.device).manual_seed((seed + ranks.rank * 0x9E3779B9) % 2**63), []
-    with prepacked(model), progress.bar("sampling", sum(map(len, batches)), "text") as bar:
+    with fastest_products(model), progress.bar("sampling", sum(map(len, batches)), "text") as bar:
         for prompts in batches:
             drawn.append(_continue(model, prompts, tokens, end, decoding, generator))
             bar.update(len(prompts))

@@ -1,6 +1,7 @@
 """Passes of a model over records, keeping the per-token statistics that every attack needs."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from leakgauge import progress, ranks
 from leakgauge.lm.batching import micro_batches, token_budget
 from leakgauge.lm.encode import Example
+from leakgauge.lm.products import fastest_products
 from leakgauge.lm.stats import Passes, TokenStats
 from leakgauge.lm.types import Model
 
@@ -49,7 +51,9 @@ def _tables(
     cells = 400_000 if device.type == "cpu" else 50_000_000  # on a CPU, what stays in cache
     rows = max(cells // models[0].config.get_text_config().vocab_size, 1)
     sizes = [sum(len(chunk.inputs) for chunk in batch) for batch in batches]
-    with progress.bar(description, sum(sizes), "tok") as bar:
+    with progress.bar(description, sum(sizes), "tok") as bar, ExitStack() as stack:
+        for model in set(models):
+            stack.enter_context(fastest_products(model))
         for batch, size in zip(batches, sizes, strict=True):
             tokens = torch.from_numpy(np.concatenate([e.targets for e in batch])).long().to(device)
             parts = [_logits(model, batch).split(rows) for model in models]

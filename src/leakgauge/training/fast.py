@@ -7,14 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from leakgauge.lm.products import wide_linear
 from leakgauge.privacy import ghost
 from leakgauge.privacy.ghost import GhostGradients, Layout, Outer, ParameterGradients
 from leakgauge.training.packing import packed_attention, packed_hidden_states
 from leakgauge.training.taps import Uses, tapped
 from leakgauge.training.units import Unit, length
 from leakgauge.training.weights import Trainable
-
-_HEAD_BLOCK = 512
 
 
 def fast_gradients(trainable: Trainable, batch: Sequence[Unit], bf16: bool) -> GhostGradients:
@@ -47,9 +46,7 @@ def _head(head: torch.nn.Linear, hidden: Tensor, batch: Sequence[Unit], bf16: bo
     if bf16:
         # Softmax ignores a shift. Without one, bf16 rounds GPT-2's logits (near -100) by up to 0.25.
         weight = torch.sub(weight, weight.mean(0), out=torch.empty_like(weight, dtype=torch.bfloat16))
-    logits = _logits(inputs.to(weight.dtype), weight)
-    if head.bias is not None:
-        logits += head.bias
+    logits = wide_linear(weight, head.bias, inputs.to(weight.dtype))
     errors = torch.softmax(logits, -1, out=logits)
     errors[torch.arange(len(targets), device=device), targets] -= 1
     gradient = torch.zeros_like(hidden).index_copy_(0, rows, (errors @ weight * share).to(hidden.dtype))
@@ -59,16 +56,6 @@ def _head(head: torch.nn.Linear, hidden: Tensor, batch: Sequence[Unit], bf16: bo
         if head.bias is not None:
             uses.append((head.bias, layout.sum(errors * share)))
     return gradient, uses
-
-
-def _logits(inputs: Tensor, weight: Tensor) -> Tensor:
-    if not (inputs.is_cpu and inputs.dtype == torch.float32):
-        return inputs @ weight.T
-    # MKL is faster on blocks that stay in cache than on one product as wide as a vocabulary.
-    logits = inputs.new_empty(len(inputs), len(weight))
-    for block, out in zip(weight.split(_HEAD_BLOCK), logits.split(_HEAD_BLOCK, dim=1), strict=True):
-        out.copy_(inputs @ block.T)
-    return logits
 
 
 def _by_parameter(trainable: Trainable, uses: Uses) -> list[ParameterGradients]:

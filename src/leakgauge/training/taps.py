@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
+from leakgauge.lm.products import running
 from leakgauge.privacy.ghost import Layout, Outer, compact
 
 Uses = list[tuple[Tensor, Outer | Tensor]]  # a parameter, and its use or its [units, size] gradients
@@ -53,21 +54,15 @@ def tapped(body: nn.Module, layout: Layout, uses: Uses, recompute: bool) -> Iter
         return same
 
     with ExitStack() as stack:
-
-        def run_as(layer: nn.Module, forward: Callable[..., Any]) -> None:
-            vars(layer)["forward"] = forward
-            stack.callback(delattr, layer, "forward")
-
         layers = [body]
         while layers:
             layer = layers.pop()
             if isinstance(layer, LoraLinear):
-                run_as(layer, partial(_lora_forward, layer, partial(tap, adapter=True)))
+                stack.enter_context(running(layer, partial(_lora_forward, layer, partial(tap, adapter=True))))
                 continue
             if recompute and isinstance(layer, GradientCheckpointingLayer):
-                run_as(
-                    layer, partial(checkpoint, layer.forward, use_reentrant=False, preserve_rng_state=False)
-                )
+                again = partial(checkpoint, layer.forward, use_reentrant=False, preserve_rng_state=False)
+                stack.enter_context(running(layer, again))
             layers.extend(layer.children())
             if any(p.requires_grad for p in layer.parameters(recurse=False)):
                 stack.enter_context(layer.register_forward_hook(tap))
