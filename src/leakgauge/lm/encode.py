@@ -53,8 +53,11 @@ def _example(ids: ArrayLike, scored: ArrayLike, cut: int = 0, window: int | None
     """Without the tokens after the last scored one, which teach nothing."""
     mask = np.array(scored, np.bool_)
     mask[0] = False
-    end = int(np.flatnonzero(mask).max(initial=-1)) + 1
-    return Example(np.asarray(ids, np.int32)[:end], mask[:end], cut, window)
+    tokens = np.asarray(ids, np.int32)
+    if not mask[-1]:
+        end = int(np.flatnonzero(mask).max(initial=-1)) + 1
+        tokens, mask = tokens[:end], mask[:end]
+    return Example(tokens, mask, cut, window)
 
 
 def encode(
