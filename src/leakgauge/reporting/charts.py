@@ -95,12 +95,13 @@ def roc(title: str, attacks: Mapping[str, AttackResult], event: Event | None, no
             axes.plot(rates, ceiling, color="black", ls="--", lw=1.3, label="proved ceiling")
             axes.fill_between(rates, ceiling, 1, color="black", alpha=0.06, lw=0)
         for rank, name in enumerate(sorted(attacks, key=lambda name: -attacks[name].auc.value)):
-            false, true = np.array(attacks[name].roc).T
+            # Tied scores leave a gap, which is straight on linear axes but not on these.
+            true = np.interp(rates, *np.array([(0, 0), *attacks[name].roc]).T)
             if rank < _NAMED_CURVES:
-                axes.plot(false, true, color=_COLOURS[rank], lw=1.3, label=ATTACK_NAMES[name])
+                axes.plot(rates, true, color=_COLOURS[rank], lw=1.3, label=ATTACK_NAMES[name])
             else:
                 axes.plot(
-                    false,
+                    rates,
                     true,
                     color="#ccc",
                     lw=0.8,

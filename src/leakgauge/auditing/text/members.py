@@ -62,6 +62,8 @@ def attacks(found: Overlap, embed: Embed | None) -> dict[str, Scores]:
         ngrams.log_likelihood(real, counts, 2) / np.maximum(real.lengths - 1, 1)
         for counts in (found.in_synthetic, found.in_others)
     )
+    if (paired := real.lengths > 1).any():  # a single word has no 2-gram, and its 0 would top every score
+        own, usual = (np.where(paired, each, np.median(each[paired])) for each in (own, usual))
     scores = {
         "rare_ngrams": rare.against_others(real, found.in_synthetic, found.in_others),
         "loss": own,
