@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from echo_games import GAMES, MODELS, imitate, open_game, play
+from echo_games import GAMES, MODELS, open_game, play
 from scipy import stats
 from tabulate import tabulate
 
@@ -19,6 +19,7 @@ from leakgauge import store
 from leakgauge.auditing.text import echo
 from leakgauge.auditing.text.utility import linear_classifier, utility
 from leakgauge.pipeline.echo import model_signal
+from leakgauge.pipeline.text_audit import game_attacks
 from leakgauge.pipeline.text_tools import open_tools
 
 ATTACKS = ("model", "2_gram", "jaccard", "embedding", "1_gram", "rare_ngrams", "fine_tuned")
@@ -35,22 +36,16 @@ DRAWS = 1000
 def attack(game, folder):
     """Each attack's [targets, canaries] scores, and the first corpus."""
     models, corpora = zip(*(play(game, index, folder) for index in range(MODELS)), strict=True)
-    canaries, embed = game.examples(game.canaries), open_tools(folder, game.setup.settings, True).embed
-    tuned = {"model": models}
-    if game.name == "fresh":
-        tuned["fine_tuned"] = [imitate(game, corpus, folder) for corpus in corpora]
-    signals = {
-        name: [model_signal(folder, game.setup, m.tuned, canaries) for m in own]
-        for name, own in tuned.items()
-    }
-    scores = defaultdict(list)
+    settings = game.setup.settings.model_copy(
+        update={"tune": "full", "fine_tune_attack": game.name == "fresh"}
+    )
+    tools, canaries = open_tools(folder, settings, by_default=True), game.examples(game.canaries)
+    signals, scores = [model_signal(folder, game.setup, m.tuned, canaries) for m in models], defaultdict(list)
     for target in range(MODELS):
         turn = [target, *(index for index in range(MODELS) if index // 2 != target // 2)]
         texts = [[record.text for record in corpora[index]] for index in turn]
-        found = echo.text_attacks([c.text for c in game.canaries], texts, game.trained[turn[1:]], embed)
-        for name, calibrate in (("model", echo.calibrated), ("fine_tuned", echo.beyond)):
-            found |= {name: calibrate([signals[name][index] for index in turn])} if name in signals else {}
-        for name, values in found.items():
+        found = game_attacks([canary.text for canary in game.canaries], texts, game.trained[turn[1:]], tools)
+        for name, values in (found | {"model": echo.calibrated([signals[index] for index in turn])}).items():
             scores[name].append(values)
     return {name: np.array(rows) for name, rows in scores.items()}, corpora[0]
 

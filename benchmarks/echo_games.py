@@ -129,9 +129,3 @@ def play(game, index, folder):
     model = stages.train(folder, game.setup, [[e] for e in game.examples(records)], recipe, game.name)
     wanted = generation.shares(Counter(record.label for record in records), game.samples)
     return model, generation.corpus(folder, game.setup, model.tuned, wanted, "text", index)
-
-
-def imitate(game, corpus, folder):
-    """The attacker's model, tuned on a corpus."""
-    units = [[example] for example in game.examples(corpus)]
-    return stages.train(folder, game.setup, units, one_epoch(len(units)), "imitation")

@@ -95,12 +95,7 @@ def audit_game(
     """The target's corpus and likelihoods come first."""
     texts, settings = [canary.text for canary in game.canaries], tools.settings
     trained: NDArray[np.bool_] = np.array(game.trained)
-    scores = echo.text_attacks(texts, corpora, trained[1:], tools.embed)
-    if settings.fine_tune_attack:
-        scores["fine_tuned"] = echo.beyond(
-            [-tools.imitate(c, texts, paired=False).target.loss for c in corpora]
-        )
-    found = measure(scores, trained[0])
+    found = measure(game_attacks(texts, corpora, trained[1:], tools), trained[0])
     if likelihoods:  # shown for comparison: whoever has only the text cannot run it, so it is in no test
         own = echo.calibrated(likelihoods)
         model = statistics.attack_result(own[trained[0]], own[~trained[0]])
@@ -113,6 +108,17 @@ def audit_game(
     return conclusion.conclude(
         "text", (name, None), found, trained[0], "canary", settings, report, [note, *tools.notes]
     )
+
+
+def game_attacks(
+    canaries: Sequence[str], corpora: Sequence[Sequence[str]], trained: NDArray[np.bool_], tools: Tools
+) -> dict[str, Scores]:
+    """The target's corpus comes first. `trained` says which canaries each reference saw."""
+    scores = echo.text_attacks(canaries, corpora, trained, tools.embed)
+    if tools.settings.fine_tune_attack:
+        losses = [tools.imitate(corpus, canaries, paired=False).target.loss for corpus in corpora]
+        scores["fine_tuned"] = -echo.beyond(losses)
+    return scores
 
 
 def _texts(data: Data) -> list[str]:
