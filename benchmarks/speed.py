@@ -4,6 +4,7 @@
 
 Each contender runs in a process of its own, on the same records, after a short untimed start. A training
 step is timed whole: gradients, clipping, noise and Adam. Opake is timed if it is installed.
+Without --grid, only the first model reads every file, and only the first case has every private peer.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import resource
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -22,11 +24,12 @@ import numpy as np
 import readers
 import torch
 import trainers
+import transformers
 from trainers import DEVICE
 
 from leakgauge.data.shapes import load_records
 from leakgauge.lm.encode import encode
-from leakgauge.lm.load import has_bf16, load_model, open_base
+from leakgauge.lm.load import has_bf16, open_base
 
 MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-70m")
 DATA = {
@@ -65,7 +68,7 @@ def measure(contender, job, model, data, bf16, args):
     )
     work, tokens, scored, seconds = contender(model, 8 if job == "lora" else None, bf16), 0, 0, 0
     work(sorted(examples[-8:], key=lambda example: len(example.ids))[2:4])
-    size = {"generation": SAMPLES, "scoring": 2 * BATCH}.get(job, BATCH)
+    size = SAMPLES if job == "generation" else BATCH
     for start in range(0, len(examples), size):
         batch, started = examples[start : start + size], time.perf_counter()
         texts = work(batch)
@@ -97,25 +100,33 @@ def product_rate(bf16):
     return 2 * 2048**3 / min(seconds)
 
 
+@cache
 def matrices(name):
     """The weights in the blocks' matrices, and in the head."""
-    model = load_model(name, torch.device("cpu"))
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(open_base(name).config)
     layers = (layer for layer in model.base_model.modules() if not isinstance(layer, torch.nn.Embedding))
     weights = [weight for layer in layers for weight in layer.parameters(recurse=False) if weight.dim() == 2]
     return sum(weight.numel() for weight in weights), model.get_output_embeddings().weight.numel()
 
 
-def compare(job, model, data, bf16, rate, args):
-    (contenders, products), (body, head), cells = JOBS[job], alone(matrices, model), []
+def compare(job, contenders, model, data, bf16, rate, args):
+    """Prints a case, and returns the contenders with only the fastest of Opacus's modes and Opake."""
+    (body, head), speeds = matrices(model), {}
+    print(f"{job}, {model}, {data}")
     for contender in contenders:
         try:
-            speed, scored, peak = alone(measure, contender, job, model, data, bf16, args)
+            speeds[contender], scored, peak = alone(measure, contender, job, model, data, bf16, args)
         except Exception as error:  # a peer may be missing, refuse the model or run out of memory
-            cells.append(f"{contender.__name__}: {type(error).__name__} {str(error)[:80]!r}")
+            print(f"  {contender.__name__}: {type(error).__name__} {str(error)[:80]!r}")
             continue
-        share = speed * products * 2 * (body + scored * head) / rate
-        cells.append(f"{contender.__name__}: {speed:,.0f} tokens/s ({share:.0%}), {peak:,.0f} MiB")
-    print(f"{job}, {model}, {data}", *cells, sep="\n  ", flush=True)
+        share = speeds[contender] * JOBS[job][1] * 2 * (body + scored * head) / rate
+        print(
+            f"  {contender.__name__}: {speeds[contender]:,.0f} tokens/s ({share:.0%}), {peak:,.0f} MiB",
+            flush=True,
+        )
+    private = sorted(set(contenders) & set(_TRAINERS[1:-1]), key=lambda peer: speeds.get(peer, 0))
+    return [contender for contender in contenders if contender not in private[:-1]]
 
 
 def main():
@@ -124,17 +135,16 @@ def main():
     parser.add_argument("--jobs", nargs="+", default=[*JOBS, "commands"], choices=[*JOBS, "commands"])
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--files", nargs="+", default=list(DATA), choices=list(DATA))
-    parser.add_argument(
-        "--grid", action="store_true", help="every model on every file, not only on the first"
-    )
+    parser.add_argument("--grid", action="store_true", help="every model, file and peer together")
     parser.add_argument("--tokens", type=int, default=1500, help="whole batches are timed until this many")
     args = parser.parse_args()
     for bf16 in (False, True)[: 1 + has_bf16(DEVICE)]:
-        rate = product_rate(bf16)
+        rate, left = product_rate(bf16), {}
         print(f"{DEVICE.type}, {'bf16' if bf16 else 'fp32'}: {rate / 1e9:,.0f} GFLOP/s, or 100%")
         for job, model, data in product([job for job in args.jobs if job in JOBS], args.models, args.files):
             if data == args.files[0] or (job != "generation" and (args.grid or model == args.models[0])):
-                compare(job, model, data, bf16, rate, args)
+                best = compare(job, left.get(job, JOBS[job][0]), model, data, bf16, rate, args)
+                left |= {} if args.grid else {job: best}
     if "commands" in args.jobs:
         commands.time_all(Path(args.data), args.models[-1])
 

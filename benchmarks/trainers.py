@@ -68,7 +68,7 @@ def padded(examples):
         ids = pad_sequence([torch.tensor(e.ids).long() for e in part], batch_first=True).to(DEVICE)
         scored = pad_sequence([torch.tensor(e.scored) for e in part], batch_first=True).to(DEVICE)
         positions = torch.arange(ids.shape[1] - 1, device=DEVICE).repeat(len(ids), 1)
-        yield ids[:, :-1], positions, ids.masked_fill(~scored, -100)[:, 1:]
+        yield ids[:, :-1].contiguous(), positions, ids.masked_fill(~scored, -100)[:, 1:]
 
 
 def record_mean(logits, targets):

@@ -135,7 +135,7 @@ def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = partial(_main, sys.argv[1:] if argv is None else argv)
-    if "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":  # as torchrun sets them
+    if {"RANK", "MASTER_ADDR"} <= set(os.environ) and os.environ.get("WORLD_SIZE", "1") != "1":  # torchrun
         from leakgauge import ranks
 
         return ranks.lead(command)

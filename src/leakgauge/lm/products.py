@@ -12,12 +12,13 @@ from transformers.pytorch_utils import Conv1D
 
 from leakgauge.lm.types import Model
 
-_USUAL_ROWS, _HEAD_BLOCK = 256, 512
+_USUAL_ROWS, _HEAD_BLOCK = 256, 1536
 
 
 def wide_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     """MKL is faster on blocks that stay in cache than on one product as wide as a vocabulary."""
     if x.is_cpu and x.dtype == torch.float32:
+        x = x.contiguous()  # or a prompt's last positions would be multiplied one row at a time
         output = x.new_empty(*x.shape[:-1], len(weight))
         for block, out in zip(weight.split(_HEAD_BLOCK), output.split(_HEAD_BLOCK, dim=-1), strict=True):
             out.copy_(x @ block.T)
