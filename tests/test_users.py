@@ -69,7 +69,7 @@ def treat_chunks_as_records(monkeypatch):
     monkeypatch.setattr(
         stages,
         "Gradients",
-        lambda model, units, check: real(model, [[c] for u in units for r in u for c in r.chunks], check),
+        lambda model, units, *rest: real(model, [[c] for u in units for r in u for c in r.chunks], *rest),
     )
 
 
