@@ -56,7 +56,7 @@ def neighbours_replay_alike(method, model_folder, monkeypatch):
     return first[0], first == replay([*added, *rows], "b", monkeypatch, **options)
 
 
-@pytest.mark.parametrize("method", [None, "els", "auto", "text"])
+@pytest.mark.parametrize("method", [None, "els", "uls", "auto", "text"])
 def test_neighbouring_files_replay_to_the_same_release(method, model_folder, monkeypatch):
     assert neighbours_replay_alike(method, model_folder, monkeypatch) == ("pass", True)
 

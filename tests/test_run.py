@@ -1,5 +1,6 @@
 """The commands, end to end on a tiny model."""
 
+import html
 import json
 import re
 import shutil
@@ -69,6 +70,7 @@ def test_the_report_stands_alone_escapes_names_and_can_be_rebuilt(finished, copi
     assert page.index("<h1>Pass") < page.index("acceptable zone") < page.index("proved ceiling")
     assert "&lt;b&gt;note" in page
     assert not any(mark in page for mark in ("<b>", "<script", 'href="http', "<img"))
+    assert "src=" not in page.replace(html.escape(tiny.MARKUP), "")  # the purpose, shown as text
     assert f"&lt;b&gt;{SECRET}" in re.sub("<[^>]*>", "", page)  # the most exposed records
     assert SECRET not in result.report.with_suffix(".json").read_text() + str(result)
     assert store.read_json(result.report.with_suffix(".json"), type(result)) == result
