@@ -18,7 +18,7 @@ import leakgauge
 from leakgauge import LeakgaugeError, UsageError
 from leakgauge.auditing import excess
 from leakgauge.auditing.membership import measure
-from leakgauge.auditing.text import echo, members, ngrams, similarity, utility
+from leakgauge.auditing.text import echo, members, ngrams, rare, similarity, utility
 from leakgauge.data.labelled import Labelled
 from leakgauge.lm import embed
 
@@ -74,6 +74,37 @@ def test_counts_among_others_leave_out_the_whole_unit(texts, order):
         for gram in grams(text.split(), order)
     ]
     assert ngrams.count_in_others(queries, owner).found[order - 1][queries.left >= order].tolist() == expected
+
+
+def all_grams(texts):
+    return [gram for text in texts for order in range(1, 5) for gram in grams(text.split(), order)]
+
+
+@given(TEXTS, TEXTS)
+def test_rare_n_grams_among_members_equal_a_loop(asked, texts):
+    expected, synthetic = [], set(all_grams(texts))
+    for index, text in enumerate(asked):
+        others = Counter(all_grams(asked[:index] + asked[index + 1 :]))
+        weights = [(gram, 1 / (1 + others[gram]) ** 2) for gram in all_grams([text])]
+        expected.append(sum(w for gram, w in weights if gram in synthetic) / (sum(w for _, w in weights) + 2))
+    queries, corpus = ngrams.numbered([asked, texts], str.split)
+    counts = ngrams.count_in(queries, [corpus])[0], ngrams.count_in_others(queries, np.arange(len(asked)))
+    assert rare.against_others(queries, *counts) == pytest.approx(expected)
+
+
+@given(TEXTS, st.lists(TEXTS, min_size=1, max_size=4), st.integers(0, 99))
+def test_rare_n_grams_of_canaries_equal_a_loop(asked, corpora, seed):
+    trained = np.random.default_rng(seed).random((len(corpora) - 1, len(asked))) < 0.5
+    counts, expected = [Counter(all_grams(texts)) for texts in corpora], []
+    for text, seen in zip(asked, trained.T, strict=True):
+        clean, echoes = [c for c, saw in zip(counts[1:], seen, strict=True) if not saw], np.zeros(len(counts))
+        for gram in all_grams([text]):
+            usual = np.mean([c[gram] for c in clean] or [0])
+            echoes += np.log1p([c[gram] for c in counts]) / (1 + 0.3 * usual)
+        expected.append(math.log((echoes[0] + 2) / (np.mean(echoes[1:].tolist() or [0]) + 2)))
+    queries, *numbered = ngrams.numbered([asked, *corpora], str.split)
+    target, *references = ngrams.count_in(queries, numbered)
+    assert rare.against_references(queries, target, references, trained) == pytest.approx(expected, abs=1e-9)
 
 
 def test_jaccard_equals_a_loop_over_sets():
