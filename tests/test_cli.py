@@ -1,3 +1,4 @@
+import gc
 import json
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 import tiny
 import transformers
 
+import leakgauge
 from leakgauge import UsageError
 from leakgauge.cli import main
 from leakgauge.data.clinical import clinical_records
@@ -132,3 +134,9 @@ def test_flags_override_the_config_and_a_misspelt_option_is_refused():
     Path("a.yaml").write_text("epsilom: 1\n")
     with pytest.raises(UsageError, match="did you mean 'epsilon'"):
         resolve("run", {"config": "a.yaml"})
+
+
+def test_a_refused_file_leaves_the_callers_garbage_collector_on():
+    with pytest.raises(leakgauge.LeakgaugeError):
+        leakgauge.plan([])
+    assert gc.isenabled()

@@ -1,9 +1,10 @@
 """The commands that take data. PyTorch is imported only once the options and the data are accepted."""
 
+import gc
 import os
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -169,6 +170,19 @@ def plant(data: Source, **options: Any) -> PlantResult:
     )
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Searching a large file's records for cycles, again and again, takes a quarter of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collection()
 def _load(data: Source, settings: Settings) -> Data:
     hints = Hints(settings.encoding, settings.sheet, not settings.no_header)
     return load_records(data, settings.columns, hints, settings.user, settings.label)
@@ -231,6 +245,7 @@ def _prepare_run(job: "Job") -> tuple["Job", list[Example]]:
     return job, general
 
 
+@_without_collection()
 def _prepare(data: Data, settings: Settings, spends_in: Path | None, text: bool = False) -> "Job":
     """For `text`, the model learns to write whole records after their labels' prompts."""
     if data.person_column and not (settings.record_level or settings.no_privacy):
