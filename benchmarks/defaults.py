@@ -1,6 +1,6 @@
-"""The experiments behind the default learning rate, clip norm, batch size and steps.
+"""The experiments behind the default optimizer, learning rate, clip norm, batch size and steps.
 
-    python benchmarks/defaults.py DATA_FOLDER rate tolerance clip steps epochs ordinary
+    python benchmarks/defaults.py DATA_FOLDER optimizer rate tolerance clip steps epochs ordinary
 
 Each cell is the fall in loss from the base model, in nats a token: on 100 held-out records, then on
 general text. Records are cut to 24 tokens so that two cores can afford the grid. Finished trials are
@@ -15,8 +15,10 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache
 from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import torch
 from tabulate import tabulate
 
 from leakgauge.data.general import general_text
@@ -25,9 +27,9 @@ from leakgauge.lm.load import choose_device, load_model, open_base
 from leakgauge.lm.score import score
 from leakgauge.privacy.accounting import calibrate
 from leakgauge.privacy.plan import Plan
+from leakgauge.training import loop
 from leakgauge.training.defaults import learning_rate, most_noise
 from leakgauge.training.gradients import Gradients
-from leakgauge.training.loop import fit
 from leakgauge.training.recipe import Ordinary, SelfCheck
 from leakgauge.training.tolerance import default_rate
 from leakgauge.training.weights import make_trainable
@@ -39,7 +41,6 @@ MODELS = {
 }
 FILES = {
     "mts": "mts_dialog/MTS-Dialog-TrainingSet.csv",
-    "persuasion": "persuasion_by_user.jsonl",
     "agnews": "agnews_test.jsonl",
 }
 HELD_OUT = 100
@@ -56,6 +57,7 @@ class Trial:
     batch: int = 24
     clip: float = 0.1
     records: int = 1000
+    adam: bool = False
 
     @property
     def plan(self):
@@ -72,50 +74,59 @@ def accounted(data, steps, batch, epsilon, records=384, clip=0.1):
     return replace(trial, rate=float(f"{learning_rate(trial.plan, True, most_noise(True)):.2g}"))
 
 
+def multiple(trial, factor):
+    """At a multiple of the default rate."""
+    return replace(trial, rate=float(f"{factor * usual_rate(trial):.2g}"))
+
+
+@cache
+def usual_rate(trial):
+    name = MODELS[trial.model]
+    trainable = make_trainable(
+        load_model(name, choose_device("auto")), 8 if trial.tune == "lora" else None, 0
+    )
+    return default_rate(trainable, open_base(name).tokenizer, trial.plan)
+
+
+def optimizer_sweep():
+    for model, tune, data in (("gpt", "lora", "agnews"), ("smol", "lora", "mts"), ("pythia", "full", "mts")):
+        trial = Trial(model, tune, data, 0.3, 0, 6, 48)
+        yield f"{model} {tune}", 1, multiple(trial, 1)
+        yield from ((f"{model} {tune}, Adam", f, replace(multiple(trial, f), adam=True)) for f in (1, 2))
+
+
 def rate_sweep():
     # The noise stands for the data's size and the budget together: only √steps · batch / noise matters.
-    for data, (noise, rates) in product(
-        FILES, {1.6: (2.5e-3, 5e-3, 1e-2), 0.45: (5e-3, 1e-2, 2e-2), 0.1: (5e-3, 1e-2, 2e-2)}.items()
-    ):
-        yield from (
-            (f"smol lora, noise {noise}", rate, Trial("smol", "lora", data, noise, rate)) for rate in rates
-        )
-    for data, noise, rate in product(FILES, (0.45, 0.1), (5e-4, 1e-3, 2e-3)):
-        yield f"gpt full, noise {noise}", rate, Trial("gpt", "full", data, noise, rate)
+    for data, (noise, rate) in product(FILES, product((0.45, 0.1), (5e-3, 1e-2, 2e-2))):
+        yield f"gpt lora, noise {noise}", rate, Trial("gpt", "lora", data, noise, rate)
+    for rate in (2.5e-3, 5e-3, 1e-2):
+        yield "gpt lora, noise 1.6", rate, Trial("gpt", "lora", "mts", 1.6, rate)
+    for rate in (5e-3, 1e-2, 2e-2):
+        yield "smol lora, noise 0.45", rate, Trial("smol", "lora", "agnews", 0.45, rate)
     for rate in (5e-4, 1e-3, 2e-3):
-        yield "smol full, noise 0.45", rate, Trial("smol", "full", "mts", 0.45, rate)
+        yield "gpt full, noise 0.45", rate, Trial("gpt", "full", "mts", 0.45, rate)
 
 
 def tolerance_sweep():
     """A fragile model, whose trials did not set the constants, at multiples of its default rate."""
-    name = MODELS["pythia"]
-    for tune, rank in (("lora", 8), ("full", None)):
+    for tune, factor in product(("lora", "full"), (0.5, 1, 2, 4)):
         trial = Trial("pythia", tune, "mts", 0.45, 0)
-        trainable = make_trainable(load_model(name, choose_device("auto")), rank, 0)
-        rate = default_rate(trainable, open_base(name).tokenizer, trial.plan)
-        for factor in (0.5, 1, 2, 4):
-            yield (
-                f"pythia {tune}, default {rate:.2g}",
-                factor,
-                replace(trial, rate=float(f"{rate * factor:.2g}")),
-            )
+        yield f"pythia {tune}, default {usual_rate(trial):.2g}", factor, multiple(trial, factor)
 
 
 def clip_sweep():
-    for data, clip in product(FILES, (0.1, 1, 10)):
-        yield "epsilon 4, one epoch", clip, accounted(data, 16, 24, 4, clip=clip)
+    for clip in (0.1, 1, 10):
+        yield "epsilon 4, one epoch", clip, accounted("mts", 16, 24, 4, clip=clip)
 
 
 def steps_sweep():
-    for data, steps in product(FILES, (4, 16, 48)):
-        yield "epsilon 4, one epoch", steps, accounted(data, steps, 384 // steps, 4)
     for data, steps in product(FILES, (2, 4, 16)):
         yield "epsilon 4, two epochs", steps, accounted(data, steps, 768 // steps, 4)
 
 
 def epochs_sweep():
-    for data, epochs in product(FILES, (1, 2, 4)):
-        yield "epsilon 4, 16 steps", epochs, accounted(data, 16, 24 * epochs, 4)
+    for epochs in (1, 2, 4):
+        yield "epsilon 4, 16 steps", epochs, accounted("mts", 16, 24 * epochs, 4)
 
 
 def ordinary_sweep():
@@ -124,6 +135,7 @@ def ordinary_sweep():
 
 
 SWEEPS = {
+    "optimizer": optimizer_sweep,
     "rate": rate_sweep,
     "tolerance": tolerance_sweep,
     "clip": clip_sweep,
@@ -149,16 +161,17 @@ def prepared(folder, model, data):
     return examples[HELD_OUT:], corpora, losses(load_model(MODELS[model], choose_device("auto")), corpora)
 
 
+def adam(_, weights, rate):
+    return torch.optim.Adam(weights, rate, fused=True)
+
+
 def measure(folder, trial):
     examples, corpora, before = prepared(folder, trial.model, trial.data)
     lora = trial.tune == "lora"
     trainable = make_trainable(load_model(MODELS[trial.model], choose_device("auto")), 8 if lora else None, 0)
-    fit(
-        Gradients(trainable, [[e] for e in examples[: trial.records]], SelfCheck("fast", "fp32")),
-        trial.plan,
-        trial.rate,
-        "",
-    )
+    gradients = Gradients(trainable, [[e] for e in examples[: trial.records]], SelfCheck("fast", "fp32"))
+    with mock.patch.object(loop, "optimizer_for", adam if trial.adam else loop.optimizer_for):
+        loop.fit(gradients, trial.plan, trial.rate, "")
     gain, general = before - losses(trainable.model.merge_and_unload() if lora else trainable.model, corpora)
     return {"gain": round(gain, 3), "general": round(general, 3)}
 

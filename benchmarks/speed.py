@@ -3,7 +3,7 @@
     python benchmarks/speed.py DATA_FOLDER
 
 Each contender runs in a process of its own, on the same records, after a short untimed start. A training
-step is timed whole: gradients, clipping, noise and Adam. Opake is timed if it is installed.
+step is timed whole: gradients, clipping, noise and the update. Opake is timed if it is installed.
 Without --grid, only the first model reads every file, and only the first case has every private peer.
 """
 

@@ -17,7 +17,9 @@ from leakgauge.privacy.mechanism import Mechanism
 from leakgauge.privacy.plan import Plan
 from leakgauge.training.gradients import Gradients
 from leakgauge.training.memory import frozen_in_bf16
+from leakgauge.training.optimizer import optimizer_for
 from leakgauge.training.selfcheck import PROBES, self_check
+from leakgauge.training.team import Team
 from leakgauge.training.weights import make_trainable
 
 DEVICE, MICRO = choose_device("auto"), 8
@@ -26,14 +28,14 @@ DEVICE, MICRO = choose_device("auto"), 8
 def leakgauge(name, rank, bf16):
     trainable = make_trainable(load_model(name, DEVICE), rank, 0)
     check = self_check(trainable, encode(PROBES, open_base(name).tokenizer, 512), bf16, 512)
-    total, optimizer = trainable.attach_gradient(), torch.optim.Adam(list(trainable.spans), 1e-5, fused=True)
-    frozen = frozen_in_bf16(trainable)
+    total, frozen = trainable.attach_gradient(), frozen_in_bf16(trainable)
 
     def step(examples, _=frozen):
         # Rate 1 over the step's own records runs the real mechanism on the peers' batches.
         gradients = Gradients(trainable, [[example] for example in examples], check)
-        Mechanism(Plan(1, 1, 1, 1, len(examples)), gradients.sizes, check.cell_size).step(gradients, total)
-        optimizer.step()
+        plan = Plan(1, 1, 1, 1, len(examples))
+        Mechanism(plan, gradients.sizes, check.cell_size, Team(gradients)).step(gradients, total)
+        optimizer_for(plan, trainable.spans, 1e-5).step()
 
     if check.precision == "bf16":
         frozen.__enter__()

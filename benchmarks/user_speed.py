@@ -3,7 +3,7 @@
     python benchmarks/user_speed.py DATA_FOLDER/persuasion_by_user.jsonl
 
 Each step takes whole users' first G records until it has --batch-size of them. Both contenders run that step
-(gradients, clipping, noise and Adam), in alternating order, after one untimed step.
+(gradients, clipping, noise and the update), in alternating order, after one untimed step.
 """
 
 import argparse
@@ -12,7 +12,6 @@ from collections import defaultdict
 from itertools import cycle
 
 import numpy as np
-import torch
 from tabulate import tabulate
 
 from leakgauge.data.shapes import load_records
@@ -21,13 +20,14 @@ from leakgauge.lm.load import choose_device, has_bf16, load_model, open_base
 from leakgauge.privacy.mechanism import Mechanism
 from leakgauge.privacy.plan import Plan
 from leakgauge.training.gradients import Gradients
+from leakgauge.training.optimizer import optimizer_for
 from leakgauge.training.selfcheck import PROBES, self_check
+from leakgauge.training.team import Team
 from leakgauge.training.weights import make_trainable
 
 
 def speeds(trainable, check, users, cap, args):
     total = trainable.attach_gradient()
-    optimizer = torch.optim.Adam(list(trainable.spans), 1e-5, fused=True)
     tokens, seconds, queue = defaultdict(int), defaultdict(float), cycle(users)
     for step in range(args.steps + 1):
         cohort = []
@@ -36,12 +36,11 @@ def speeds(trainable, check, users, cap, args):
         contenders = [(None, 1, [[record] for user in cohort for record in user]), ("uls", cap, cohort)]
         for method, size, units in contenders[:: 1 if step % 2 else -1]:
             gradients = Gradients(trainable, units, check)
-            mechanism = Mechanism(
-                Plan(1, 1, 1, 1, len(units), method, size), gradients.sizes, check.cell_size
-            )
+            plan = Plan(1, 1, 1, 1, len(units), method, size)
+            mechanism = Mechanism(plan, gradients.sizes, check.cell_size, Team(gradients))
             started = time.perf_counter()
             mechanism.step(gradients, total)
-            optimizer.step()
+            optimizer_for(plan, trainable.spans, 1e-5).step()
             float(total[0])  # waits for a GPU
             if step:
                 seconds[method] += time.perf_counter() - started

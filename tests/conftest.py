@@ -10,6 +10,7 @@ from hypothesis import settings
 
 import leakgauge
 from leakgauge.data.clinical import clinical_records
+from leakgauge.lm import products
 from leakgauge.store import RunFolder
 
 torch.set_num_threads(1)  # the models are too small to share out
@@ -91,3 +92,13 @@ def state(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("XDG_STATE_HOME", str(home))
     return home / "leakgauge"
+
+
+@pytest.fixture
+def onednn(monkeypatch):
+    """Training's products take oneDNN, as on a processor where it wins."""
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("PyTorch was built without oneDNN")
+    monkeypatch.setattr(products, "_onednn_lead", lambda: 2)
+    monkeypatch.setattr(products, "_LEAST_WIDTH", 0)
+    monkeypatch.setattr(products, "_LEAST_SIDE", 1)

@@ -15,6 +15,7 @@ from leakgauge.auditing import gates, statistics
 from leakgauge.auditing.attacks import attack_scores, reference_attacks
 from leakgauge.auditing.gates import Readings
 from leakgauge.auditing.sample import Sample
+from leakgauge.lm import score
 from leakgauge.lm.score import score_pair
 from leakgauge.lm.stats import Passes, TokenStats
 from leakgauge.privacy import gauges, queries
@@ -68,6 +69,26 @@ def test_attacks_match_a_record_by_record_computation(architecture, device, toke
         assert {name: s[index] for name, s in found.items()} == pytest.approx(
             {name: float(value) for name, value in expected.items()}, abs=2e-4
         )
+
+
+@pytest.mark.parametrize("sizes", [(600, 600), (1100, 600), (500, 600)])
+@pytest.mark.parametrize("scale", [1e-3, 1, 6])
+def test_token_statistics_hold_for_flat_and_sharp_models_of_any_vocabularies(sizes, scale):
+    generator = torch.Generator().manual_seed(0)
+    logits = [torch.randn(size, 9, generator=generator).T * scale - 100 for size in sizes]  # as GPT-2's
+    logits[0][:, 7] = -torch.inf
+    logs, tokens = [x.double().log_softmax(1).clamp(min=-200) for x in logits], logits[0][:, :500].argmax(1)
+    expected = []
+    for log in logs:
+        own, mean = log[range(9), tokens], (log.exp() * log).sum(1)
+        spread = (log.exp() * (log - mean[:, None]) ** 2).sum(1).sqrt()
+        expected += [own, own == log.amax(1), mean, spread]
+    found = score._statistics(tokens, *logits)
+    assert torch.allclose(found[:8].double(), torch.stack(expected), rtol=1e-5, atol=1e-6)
+    logits[0][:, 7] = -100  # or the divergence is infinite
+    target, base = (x.double().log_softmax(1)[:, : min(sizes)] for x in logits)
+    divergence = (base.exp() * (base - target)).sum(1).float()
+    assert torch.allclose(score._statistics(tokens, *logits)[8], divergence, rtol=1e-5, atol=1e-6)
 
 
 def test_a_record_with_no_wrong_token_is_the_surest_member(tokenizer):

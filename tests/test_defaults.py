@@ -8,6 +8,7 @@ from leakgauge.privacy.plan import Plan
 from leakgauge.training import defaults
 from leakgauge.training.gradients import Gradients
 from leakgauge.training.loop import fit
+from leakgauge.training.optimizer import optimizer_for
 from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.tolerance import noise_tolerance
 
@@ -37,4 +38,14 @@ def test_at_the_default_rate_noise_moves_the_weights_by_the_tolerance(steps):
         Gradients(subject, [], SelfCheck("fast", "fp32")), plan, defaults.learning_rate(plan, False, 0.01), ""
     )
     moved = torch.nn.utils.parameters_to_vector(subject.spans).detach() - before
-    assert float(moved.std()) == pytest.approx(0.01, rel=0.5)
+    assert float(moved.std()) == pytest.approx(0.01, rel=0.1)
+
+
+def test_a_private_step_is_the_gradient_in_deviations_of_the_noise_up_to_two():
+    weight = torch.nn.Parameter(torch.ones(4))
+    optimizer = optimizer_for(Plan(0.1, 2, 5, 3, 12), [weight], 0.1)  # the noise's deviation is 0.5
+    for _ in range(2):
+        weight.grad = torch.tensor([0, 0.25, -0.75, 40])
+        optimizer.step()
+    assert weight.tolist() == pytest.approx([1, 0.9, 1.3, 0.6])
+    assert not optimizer.state

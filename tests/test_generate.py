@@ -25,9 +25,10 @@ def nucleus(logits, decoding):
     return np.where(np.isin(np.arange(len(chances)), kept), chances, 0) / chances[kept].sum()
 
 
-def follows(used, claimed, device="cpu"):
+def follows(used, claimed, device="cpu", by_column=False):
     logits = torch.randn(120, generator=torch.Generator().manual_seed(0))
-    drawn = draw(logits.repeat(40_000, 1).to(device), used, torch.Generator(device).manual_seed(0))
+    rows = logits[:, None].repeat(1, 40_000).T if by_column else logits.repeat(40_000, 1)
+    drawn = draw(rows.to(device), used, torch.Generator(device).manual_seed(0))
     counts, expected = np.bincount(drawn.cpu(), minlength=120), 40_000 * nucleus(logits, claimed)
     inside = expected > 0
     return not counts[~inside].any() and (
@@ -41,8 +42,10 @@ def follows(used, claimed, device="cpu"):
     [Decoding(), Decoding(1, 0.95), Decoding(0.6, 0.5), Decoding(2, 1e-6), Decoding(1.5, 0.8, 9)],
     ids=str,
 )
-def test_draws_follow_the_sorted_nucleus(decoding, device):
+def test_draws_follow_the_sorted_nucleus(decoding, device, monkeypatch):
     assert follows(decoding, decoding, device)
+    monkeypatch.setattr("leakgauge.lm.logits._CACHED_COLUMNS", 50)  # the last block is short
+    assert follows(decoding, decoding, device, by_column=True)
 
 
 @pytest.mark.parametrize("fault", [Decoding(1, 0.95, 50), Decoding(1, 0.96), Decoding(0.93, 0.95)], ids=str)
@@ -86,8 +89,8 @@ def test_a_seed_fixes_the_text_and_finished_rows_cost_nothing():
 @pytest.mark.parametrize("onednn", [False, torch.backends.mkldnn.is_available()])
 @pytest.mark.parametrize("architecture", ["gpt2", "phi"])
 def test_either_kind_of_product_gives_the_models_own_logits(architecture, onednn, monkeypatch):
-    monkeypatch.setattr(products, "_onednn_wins", lambda: onednn)
-    model, ids = tiny.model(architecture), torch.arange(24).view(3, 8)
+    monkeypatch.setattr(products, "_onednn_lead", lambda: 1 + onednn)
+    model, ids = tiny.model(architecture), torch.arange(21).view(3, 7)
     with torch.inference_mode():
         with products.fastest_products(model):
             assert "forward" in vars(model.get_output_embeddings())

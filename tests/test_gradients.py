@@ -11,14 +11,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import leakgauge
-from leakgauge.lm import products
+from leakgauge.lm import logits, products
 from leakgauge.privacy import ghost
-from leakgauge.privacy.mechanism import clipped_sum
+from leakgauge.privacy.mechanism import Mechanism, clipped_sum
+from leakgauge.privacy.plan import Plan
+from leakgauge.privacy.randomness import SecretStream
 from leakgauge.training import fast, memory, packing, taps
 from leakgauge.training import gradients as gradients_module
 from leakgauge.training.gradients import Gradients
 from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.selfcheck import self_check
+from leakgauge.training.team import Team
 from leakgauge.training.units import length, unit_of
 
 FAST = SelfCheck("fast", "fp32")
@@ -139,8 +142,29 @@ def test_the_norm_of_a_large_formed_gradient_is_within_the_margin():
 
 def test_the_routes_for_large_vocabularies_match_the_oracle(monkeypatch):
     monkeypatch.setattr(ghost, "_VOCABULARY_SIZED", 100)
-    monkeypatch.setattr(products, "_HEAD_BLOCK", 64)
+    monkeypatch.setattr(logits, "_CACHED_COLUMNS", 64)
     assert_matches_oracle(tiny.trainable(), mixed_users())
+
+
+@pytest.mark.parametrize(("architecture", "rank"), [("gpt2", None), ("gpt2", 2), ("phi", None)])
+def test_products_through_onednn_match_the_oracle_and_are_self_checked(
+    architecture, rank, onednn, monkeypatch
+):
+    subject, users, real = tiny.trainable(architecture, rank), mixed_users(), products._linear
+    expected = sum(tiny.user_oracle(subject, records) for records in users)
+
+    def error():
+        total, gradients = subject.new_gradient(), Gradients(subject, users, FAST)
+        plan = Plan(1, 1, 1, 1e6, 1, "uls", 4)
+        Mechanism(plan, gradients.sizes, None, Team(gradients)).step(gradients, total)
+        return (total - expected).norm() / expected.norm()
+
+    monkeypatch.setattr(SecretStream, "normals", lambda _, count, device: torch.zeros(count).double())
+    assert error() < 1e-4
+    assert self_check(subject, PROBES, True, 128).precision == "bf16"
+    monkeypatch.setattr(products, "_linear", lambda *args: 1.05 * real(*args))
+    assert error() > 1e-2
+    assert self_check(subject, PROBES, False, 128).path == "exact"
 
 
 @pytest.mark.parametrize("architecture", ["gemma2", "mistral", "mixtral", "bloom", "mamba"])

@@ -17,6 +17,7 @@ import tiny
 import torch
 from scipy import stats
 
+from leakgauge.lm.products import training_products
 from leakgauge.privacy import ghost, mechanism
 from leakgauge.privacy.mechanism import Mechanism, clipped_sum
 from leakgauge.privacy.plan import Plan
@@ -24,6 +25,7 @@ from leakgauge.privacy.randomness import SecretStream, to_normals
 from leakgauge.training import fast
 from leakgauge.training.gradients import Gradients
 from leakgauge.training.loop import fit
+from leakgauge.training.optimizer import NoiseScaledDescent
 from leakgauge.training.recipe import SelfCheck
 
 FAST = SelfCheck("fast", "fp32")
@@ -94,13 +96,21 @@ def test_a_non_finite_record_adds_nothing_and_spares_its_batch(poison, rank, che
     assert shift.norm() <= (1 if math.isfinite(poison) else 1e-4)
 
 
+@pytest.mark.parametrize("rank", [None, 2])
+def test_a_non_finite_record_spares_its_batch_through_onednn_too(rank, onednn):
+    with training_products(tiny.model("neox")):
+        test_a_non_finite_record_adds_nothing_and_spares_its_batch(math.nan, rank, FAST, "cpu")
+
+
 def canary_noise(monkeypatch, device="cpu", method=None):
     """Noise over signal in the gradients that the real loop hands to the optimizer."""
     subject, (canary,) = tiny.trainable("llama", 2, device), tiny.examples([6])
     direction = torch.nn.functional.normalize(tiny.oracle(subject, canary), dim=0)
     seen = []
     monkeypatch.setattr(
-        torch.optim.Adam, "step", lambda _: seen.append(torch.cat([p.grad.flatten() for p in subject.spans]))
+        NoiseScaledDescent,
+        "step",
+        lambda _: seen.append(torch.cat([p.grad.flatten() for p in subject.spans])),
     )
     # Four clipped gradients in each case: four records, two users kept to two records, or four users.
     users = {None: [[canary]] * 4, "els": [[canary] * 5] * 2, "uls": [[canary] * 5] * 4}[method]
@@ -214,7 +224,9 @@ def test_a_coin_never_exceeds_its_rate(monkeypatch):
 def test_empty_batches_get_noise_and_count_as_steps(monkeypatch):
     subject, steps = tiny.trainable(), []
     monkeypatch.setattr(
-        torch.optim.Adam, "step", lambda _: steps.append(torch.cat([p.grad.flatten() for p in subject.spans]))
+        NoiseScaledDescent,
+        "step",
+        lambda _: steps.append(torch.cat([p.grad.flatten() for p in subject.spans])),
     )
     monkeypatch.setattr(Gradients, "_fast", None)
     fit(Gradients(subject, [], FAST), Plan(0.5, 3, 5, 2, 12), 1.0, "")

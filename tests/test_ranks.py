@@ -22,6 +22,7 @@ from leakgauge.privacy.randomness import SecretStream
 from leakgauge.training import checkpoint, team
 from leakgauge.training.gradients import Gradients
 from leakgauge.training.loop import fit
+from leakgauge.training.optimizer import NoiseScaledDescent
 from leakgauge.training.recipe import Ordinary, SelfCheck
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA does not survive a fork")
@@ -62,7 +63,8 @@ def updates(plan, rank=None, cell_size=None):
             weight.data -= weight.grad
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.optim.Adam, "step", step)
+        for kind in (NoiseScaledDescent, torch.optim.Adam):
+            patch.setattr(kind, "step", step)
         fit(Gradients(subject, USERS, SelfCheck("fast", "fp32", cell_size=cell_size)), plan, 1.0, "")
     return torch.stack(seen)
 

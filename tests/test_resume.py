@@ -6,25 +6,32 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from safetensors.torch import save_file
 
 import leakgauge
 from leakgauge.privacy.mechanism import Mechanism
-from leakgauge.training import loop
+from leakgauge.privacy.plan import Plan
+from leakgauge.training import checkpoint, loop
 
 
 @pytest.fixture
 def train(model_folder, monkeypatch):
     monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
-    real, steps = torch.optim.Adam.step, []
+    real, steps = loop.optimizer_for, []
 
     def call(out, stop_after=None, **options):
-        def step(optimizer):
+        def count(*_):
             if len(steps) == stop_after:
                 raise KeyboardInterrupt
-            steps.append(real(optimizer))
+            steps.append(None)
+
+        def counting(*args):
+            optimizer = real(*args)
+            optimizer.register_step_pre_hook(count)
+            return optimizer
 
         steps.clear()
-        monkeypatch.setattr(torch.optim.Adam, "step", step)
+        monkeypatch.setattr(loop, "optimizer_for", counting)
         options |= {"model": model_folder, "user": "patient", "steps": 7, "batch_size": 8, "max_length": 12}
         result = leakgauge.train(tiny.people([3] * 20), out=out, **options)
         return result, len(steps), next(result.model.glob("*.safetensors")).read_bytes()
@@ -54,3 +61,13 @@ def test_a_private_run_resumes_with_fresh_noise_within_its_plan_and_its_charge(t
     twin, _, other_weights = train("copy")
     assert (twin.guarantee, twin.ledger.runs) == (result.guarantee, 2)
     assert weights != other_weights
+
+
+def test_a_private_checkpoint_with_adams_state_resumes(tmp_path):
+    """As releases up to 0.3.0 stored it."""
+    stored = {"weight": torch.arange(3.0), "step": torch.tensor(5.0)}
+    stored |= {name: torch.ones(3) for name in ("exp_avg", "exp_avg_sq")}
+    save_file({f"0.{name}": tensor for name, tensor in stored.items()}, tmp_path / "saved")
+    weight = torch.nn.Parameter(torch.zeros(3))
+    assert checkpoint.restore(tmp_path / "saved", loop.optimizer_for(Plan(1, 1, 9, 1, 1), [weight], 1)) == 5
+    assert weight.tolist() == [0, 1, 2]

@@ -20,6 +20,7 @@ from leakgauge.privacy.census import Census
 from leakgauge.privacy.plan import CountPlan
 from leakgauge.privacy.randomness import SecretStream
 from leakgauge.training import methods
+from leakgauge.training.optimizer import NoiseScaledDescent
 
 LONG = "Again and again and again. " * 60
 
@@ -31,7 +32,7 @@ def clipped_sum(rows, name, monkeypatch, **options):
     def step(optimizer):
         seen.append(torch.cat([p.grad.flatten() for p in optimizer.param_groups[0]["params"]]))
 
-    monkeypatch.setattr(torch.optim.Adam, "step", step)
+    monkeypatch.setattr(NoiseScaledDescent, "step", step)
     monkeypatch.setattr(
         SecretStream, "normals", lambda _, count, *__: torch.zeros(count, dtype=torch.float64)
     )

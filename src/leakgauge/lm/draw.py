@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from leakgauge.lm.logits import block_width, exponentiate_
+
 
 @dataclass(frozen=True)
 class Decoding:
@@ -20,8 +22,7 @@ def draw(logits: Tensor, decoding: Decoding, generator: torch.Generator) -> Tens
     if decoding.top_k:
         best, tokens = logits.topk(min(decoding.top_k, logits.shape[1]))
         return tokens.gather(1, _nucleus(best, decoding.top_p, generator)[:, None])[:, 0]
-    rows = max((1 << 20 if logits.is_cpu else 1 << 26) // logits.shape[1], 1)  # on a CPU, what stays in cache
-    return torch.cat([_nucleus(block, decoding.top_p, generator) for block in logits.split(rows)])
+    return _nucleus(logits, decoding.top_p, generator)
 
 
 def _nucleus(logits: Tensor, top_p: float, generator: torch.Generator) -> Tensor:
@@ -29,16 +30,29 @@ def _nucleus(logits: Tensor, top_p: float, generator: torch.Generator) -> Tensor
 
     A miss rules out every token that is no likelier, which keeps the rest in proportion and ends the loop.
     """
-    chances = torch.softmax(logits, -1, out=logits)
-    tokens = torch.empty(len(chances), dtype=torch.long, device=chances.device)
-    rows = torch.arange(len(chances), device=chances.device)
+    width, size, masses = block_width(logits), logits.shape[1], exponentiate_(logits)
+    odds, limits = logits, top_p * masses.sum(1)
+    rows = torch.arange(len(odds), device=odds.device)
+    tokens = torch.empty_like(rows)
     while len(rows):
-        running = chances.cumsum(1, dtype=torch.float64)
-        coins = torch.rand(len(rows), 1, dtype=torch.float64, device=chances.device, generator=generator)
-        drawn = torch.searchsorted(running, coins * running[:, -1:], right=True)
-        tokens[rows] = drawn.clamp_(max=chances.shape[1] - 1)[:, 0]  # the clamp is for a row of NaNs
+        # A block, then a token in it: a running sum over the whole vocabulary is slow.
+        columns = _pick(masses, generator) * width + torch.arange(width, device=odds.device)
+        inside = columns < size
+        drawn = columns.gather(1, _pick(odds.gather(1, columns.clamp_(max=size - 1)) * inside, generator))
+        tokens[rows] = drawn[:, 0]
         if top_p >= 1:
             break
-        missed = chances.mul_(chances > chances.gather(1, drawn)).sum(1) >= top_p
-        rows, chances = rows[missed], chances[missed]
+        own = odds.gather(1, drawn)
+        likelier = (b.mul_(torch.gt(b, own, out=torch.empty_like(b))) for b in odds.split(width, 1))
+        masses = torch.stack([block.sum(1) for block in likelier], 1)
+        missed = masses.sum(1) >= limits
+        rows, odds, masses, limits = (x[missed] for x in (rows, odds, masses, limits))
     return tokens
+
+
+def _pick(odds: Tensor, generator: torch.Generator) -> Tensor:
+    """[rows, 1]: a column of each row, in proportion."""
+    running = odds.cumsum(1, dtype=torch.float64)
+    coins = torch.rand(len(odds), 1, dtype=torch.float64, device=odds.device, generator=generator)
+    drawn = torch.searchsorted(running, coins * running[:, -1:], right=True)
+    return drawn.clamp_(max=odds.shape[1] - 1)  # for a row of NaNs

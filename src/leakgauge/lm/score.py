@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from leakgauge import progress, ranks
 from leakgauge.lm.batching import micro_batches, token_budget
 from leakgauge.lm.encode import Example
+from leakgauge.lm.logits import block_width
 from leakgauge.lm.products import fastest_products
 from leakgauge.lm.stats import Passes, TokenStats
 from leakgauge.lm.types import Model
@@ -48,18 +49,13 @@ def _tables(
     models: Sequence[Model], description: str, batches: Sequence[Sequence[Example]]
 ) -> list[NDArray[np.float32]]:
     device, tables = models[0].device, []
-    cells = 400_000 if device.type == "cpu" else 50_000_000  # on a CPU, what stays in cache
-    rows = max(cells // models[0].config.get_text_config().vocab_size, 1)
     sizes = [sum(len(chunk.inputs) for chunk in batch) for batch in batches]
     with progress.bar(description, sum(sizes), "tok") as bar, ExitStack() as stack:
         for model in set(models):
             stack.enter_context(fastest_products(model))
         for batch, size in zip(batches, sizes, strict=True):
             tokens = torch.from_numpy(np.concatenate([e.targets for e in batch])).long().to(device)
-            parts = [_logits(model, batch).split(rows) for model in models]
-            blocks = [_statistics(*block) for block in zip(tokens.split(rows), *parts, strict=True)]
-            tables.append(torch.cat(blocks, 1).cpu().numpy())
-            del parts  # or the logits would stay in memory while the next are computed
+            tables.append(_statistics(tokens, *(_logits(model, batch) for model in models)).cpu().numpy())
             bar.update(size)
     return tables
 
@@ -77,17 +73,35 @@ def _logits(model: Model, batch: Sequence[Example]) -> torch.Tensor:
 
 def _statistics(tokens: torch.Tensor, *models_logits: torch.Tensor) -> torch.Tensor:
     """Four rows for each model and, for two, the divergence of the first from the second."""
-    rows, earlier = [], None
-    for block in models_logits:
-        log_p = block.log_softmax(-1)
-        own = log_p.gather(1, tokens[:, None])[:, 0]
-        top1 = own >= log_p.amax(-1)
-        p = log_p.clamp_(min=-80).exp()  # the clamp avoids 0 * inf and slow subnormal numbers
-        mean = torch.linalg.vecdot(p, log_p)
-        variance = torch.linalg.vecdot(p, (log_p - mean[:, None]).square_())
-        rows += [own, top1.float(), mean, variance.sqrt()]
-        if earlier is not None:
-            shared = slice(min(earlier.shape[1], log_p.shape[1]))  # tuning may have added tokens
-            rows.append(torch.linalg.vecdot(p[:, shared], log_p[:, shared].sub_(earlier[:, shared])))
-        earlier = log_p
-    return torch.stack(rows)
+    tops = [logits.amax(1, keepdim=True) for logits in models_logits]
+    width = max(map(block_width, models_logits))
+    blocks = [
+        _moments([logits[:, start : start + width] for logits in models_logits], tops)
+        for start in range(0, max(logits.shape[1] for logits in models_logits), width)
+    ]
+    sums, rows, logs = torch.stack(blocks).sum(0, dtype=torch.float64).split(3), [], []
+    for logits, top, (mass, first, second) in zip(models_logits, tops, sums, strict=False):
+        own, mean = (logits.gather(1, tokens[:, None]) - top)[:, 0], first / mass
+        logs.append(log := mass.log())
+        rows += [own - log, own >= 0, mean - log, (second / mass - mean**2).clamp(min=0).sqrt()]
+    if len(logs) == 2:
+        shared, gap = sums[2]
+        rows.append((gap + shared * (logs[0] - logs[1])) / mass)
+    return torch.stack([row.float() for row in rows])
+
+
+def _moments(blocks: Sequence[torch.Tensor], tops: Sequence[torch.Tensor]) -> torch.Tensor:
+    """With z a logit less its row's largest: each model's sums of e^z times 1, z and z². For two models,
+    also the second's sums of e^z times 1 and times its lead in z, over the tokens that both have.
+    """
+    # The clamp avoids 0 * inf and slow subnormal numbers.
+    shifted, sums = [(block - top).clamp_(min=-70) for block, top in zip(blocks, tops, strict=True)], []
+    for z in shifted:
+        odds = z.exp()
+        weighted = odds * z
+        sums += [odds.sum(1), weighted.sum(1), weighted.mul_(z).sum(1)]
+    if len(shifted) == 2:
+        shared = slice(min(z.shape[1] for z in shifted))  # tuning may have added tokens
+        lead = z[:, shared].sub_(shifted[0][:, shared])
+        sums += [odds[:, shared].sum(1), lead.mul_(odds[:, shared]).sum(1)]
+    return torch.stack(sums)

@@ -72,7 +72,7 @@ def canary_check(folder: RunFolder, setup: Setup, rung: Rung) -> CanaryFindings:
         torch.nn.init.zeros_(head.weight)
         model.set_output_embeddings(head)
         units = [[examples[i]] * repeats for i in np.flatnonzero(included)]
-        model = stages.fit_model(stage, setup, model, units, recipe, "on canaries", for_canaries=True)
+        model = stages.fit_model(stage, setup, model, units, recipe, "on canaries", head=True)
         found = score(model, examples, "scoring canaries").log_prob
         save_file({"included": included, "log_prob": found}, stage / "canaries.safetensors")
 

@@ -22,10 +22,11 @@ from leakgauge.lm.stats import Passes, TokenStats, load_passes
 from leakgauge.lm.types import Model
 from leakgauge.pipeline.prepare import Job, Setup, Units, fingerprint
 from leakgauge.privacy import queries
+from leakgauge.privacy.plan import Plan
 from leakgauge.progress import log
 from leakgauge.store import RunFolder
 from leakgauge.training.gradients import Gradients
-from leakgauge.training.loop import MOMENTUM, fit
+from leakgauge.training.loop import fit
 from leakgauge.training.memory import tokens_that_fit
 from leakgauge.training.recipe import Recipe, TrainingLog
 from leakgauge.training.selfcheck import PROBES, self_check
@@ -166,15 +167,16 @@ def fit_model(
     recipe: Recipe,
     label: str,
     checkpoint: Path | None = None,
-    for_canaries: bool = False,
+    head: bool = False,
 ) -> Model:
     tokenizer, length = setup.base.tokenizer, setup.max_length
-    trainable = make_trainable(model, recipe.lora_r, recipe.seed, head=for_canaries)
+    trainable = make_trainable(model, recipe.lora_r, recipe.seed, head)
     # The canary check's head is narrower than the vocabulary.
     rows = len(model.get_output_embeddings().weight)
     probes = [replace(probe, ids=probe.ids % rows) for probe in encode(PROBES, tokenizer, length)]
     check = self_check(trainable, probes, setup.bf16, length)
-    budget = tokens_that_fit(trainable, probes[:1]) if check.path == "fast" else None
+    private = isinstance(recipe.plan, Plan)
+    budget = tokens_that_fit(trainable, probes[:1], private) if check.path == "fast" else None
     if budget is not None and budget < min(length, token_budget(setup.device)):
         log.info("Memory is short, so activations are recomputed.")
         trainable, budget = replace(trainable, recompute=True), min(length, token_budget(setup.device))
@@ -182,15 +184,8 @@ def fit_model(
     if check.note:
         log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
     rate = recipe.learning_rate or default_rate(trainable, tokenizer, recipe.plan)
-    # Momentum lets the first steps outweigh the last, and so hides part of what the mechanism released.
-    momentum = 0.0 if for_canaries else MOMENTUM
     speed = fit(
-        Gradients(trainable, units, check, budget),
-        recipe.plan,
-        rate,
-        f"training {label}",
-        checkpoint,
-        momentum,
+        Gradients(trainable, units, check, budget), recipe.plan, rate, f"training {label}", checkpoint
     )
     recipe = replace(recipe, learning_rate=rate)
     store.write_json(stage / "training.json", TrainingLog(recipe, check, setup.device.type, speed))

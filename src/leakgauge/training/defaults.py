@@ -58,5 +58,5 @@ def learning_rate(plan: Plan | Ordinary, lora: bool, tolerance: float) -> float:
     share = min(1, math.sqrt(signal / 100))  # with less signal, going further adds only noise
     if lora:  # with a strong signal, adapters forget general text long before they stop gaining
         share *= min(1, (200 / signal) ** 0.2)
-    # Under Adam with a linear decay, noise moves each weight by about rate · √(steps / 3).
+    # With a linear decay, noise moves each weight by about rate · √(steps / 3).
     return share * tolerance / math.sqrt(plan.steps / 3)

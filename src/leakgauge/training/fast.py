@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from leakgauge.lm.logits import softmax_
 from leakgauge.lm.products import wide_linear
 from leakgauge.privacy import ghost
 from leakgauge.privacy.ghost import GhostGradients, Layout, Outer, ParameterGradients
@@ -47,7 +48,7 @@ def _head(head: torch.nn.Linear, hidden: Tensor, batch: Sequence[Unit], bf16: bo
         # Softmax ignores a shift. Without one, bf16 rounds GPT-2's logits (near -100) by up to 0.25.
         weight = torch.sub(weight, weight.mean(0), out=torch.empty_like(weight, dtype=torch.bfloat16))
     logits = wide_linear(weight, head.bias, inputs.to(weight.dtype))
-    errors = torch.softmax(logits, -1, out=logits)
+    errors = softmax_(logits)
     errors[torch.arange(len(targets), device=device), targets] -= 1
     gradient = torch.zeros_like(hidden).index_copy_(0, rows, (errors @ weight * share).to(hidden.dtype))
     uses: Uses = []

@@ -17,10 +17,10 @@ from leakgauge.privacy.plan import Plan
 from leakgauge.training import checkpoint
 from leakgauge.training.gradients import Gradients
 from leakgauge.training.memory import frozen_in_bf16
+from leakgauge.training.optimizer import optimizer_for
 from leakgauge.training.recipe import Ordinary
 from leakgauge.training.team import Team
 
-MOMENTUM = 0.9
 _CHECKPOINT_SECONDS = 120
 _Step = Callable[[GradientSource, torch.Tensor], None]
 
@@ -31,16 +31,13 @@ def fit(
     learning_rate: float,
     description: str,
     saved: Path | None = None,
-    momentum: float = MOMENTUM,
 ) -> float:
-    """Train in place, with Adam and a rate that falls linearly to zero. Returns tokens per second.
+    """Train in place, at a rate that falls linearly to zero. Returns tokens per second.
 
     `saved` is a checkpoint to resume from, if it is there, and to keep up to date.
     """
     total = gradients.trainable.attach_gradient()
-    optimizer = torch.optim.Adam(
-        list(gradients.trainable.spans), learning_rate, (momentum, 0.999), fused=True
-    )
+    optimizer = optimizer_for(plan, list(gradients.trainable.spans), learning_rate)
     first = checkpoint.restore(saved, optimizer) if saved and saved.exists() else 0
     team = Team(gradients)
     if isinstance(plan, Plan):
@@ -53,7 +50,7 @@ def fit(
     with frozen, team, progress.bar(description, plan.steps - first, "step") as bar:
         for done in range(first, plan.steps):
             if saved and time.perf_counter() - last_saved > _CHECKPOINT_SECONDS and done > first:
-                checkpoint.save(saved, optimizer)
+                checkpoint.save(saved, optimizer, done)
                 last_saved = time.perf_counter()
             step(gradients, total)
             optimizer.param_groups[0]["lr"] = learning_rate * (1 - done / plan.steps)

@@ -15,11 +15,13 @@ from leakgauge.training.units import length, unit_of
 from leakgauge.training.weights import Trainable
 
 
-def tokens_that_fit(trainable: Trainable, probe: Sequence[Example]) -> int:
+def tokens_that_fit(trainable: Trainable, probe: Sequence[Example], private: bool) -> int:
     """Up to the device's usual budget. Half of the room is left for what a pass holds only briefly."""
     device = trainable.network.device
-    # The sum, a scratch sum, Adam's two averages and, on a GPU, the float64 noise.
-    state = (24 if device.type == "cuda" else 16) * sum(weight.numel() for weight in trainable.spans)
+    # The sum and a scratch sum. Beside them, Adam's two averages or, on a GPU, the float64 noise.
+    state = (8 if private and device.type == "cpu" else 16) * sum(
+        weight.numel() for weight in trainable.spans
+    )
     return min(
         max(_room(trainable) - state, 0) // (2 * _bytes_a_token(trainable, probe)), token_budget(device)
     )

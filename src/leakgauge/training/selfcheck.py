@@ -3,19 +3,21 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
 from leakgauge.errors import LeakgaugeError, first_line
 from leakgauge.lm.encode import Example
+from leakgauge.lm.products import training_products
 from leakgauge.privacy.ghost import GhostGradients
-from leakgauge.training.exact import exact_gradients, summed
+from leakgauge.training.exact import exact_gradients
 from leakgauge.training.fast import fast_gradients
 from leakgauge.training.packing import attention_window
 from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.taps import Unsupported
-from leakgauge.training.units import unit_of
+from leakgauge.training.units import Unit, unit_of
 from leakgauge.training.weights import Trainable
 
 # Unequal lengths and repeated words, which exercise padding and the cross term of tied embeddings.
@@ -49,15 +51,30 @@ def self_check(trainable: Trainable, probes: Sequence[Example], bf16: bool, max_
 
 def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> SelfCheck:
     units = [unit_of(records) for records in (probes[:1], probes[1:2], probes[2:])]
-    fast = fast_gradients(trainable, units, bf16)
-    norms, total = fast.norms(), trainable.new_gradient()
+    total = trainable.new_gradient()
+    products = partial(training_products, trainable.network)  # as in training, but not for the reference
+
+    def measure(batch: Sequence[Unit]) -> tuple[GhostGradients, torch.Tensor]:
+        with products():
+            found = fast_gradients(trainable, batch, bf16)
+            return found, found.norms()
+
+    def add_fast(weights: torch.Tensor) -> None:
+        with products():
+            fast.add_to(total, weights)
+
+    fast, norms = measure(units)
     gradient_errors, norm_errors = [], []
     for unit, weights in enumerate(torch.eye(len(units), device=total.device)):
-        fast.add_to(total.zero_(), weights)
+        total.zero_()
+        add_fast(weights)
         norm_errors.append(abs(_norm(total) / float(norms[unit]) - 1))
-        exact = summed(trainable, (_covered(exact_gradients(trainable, c), fast) for c in units[unit]))
-        exact.add_to(total, -weights[unit, None])
-        gradient_errors.append(_norm(total) / float(exact.norms()))
+        total.zero_()  # one sum serves all, since each is as large as the trainable weights
+        for chunk in units[unit]:
+            _covered(exact_gradients(trainable, chunk), fast).add_to(total, total.new_ones(1))
+        exact = _norm(total)
+        add_fast(-weights)
+        gradient_errors.append(_norm(total) / exact)
     gradient_error, norm_error = float(np.max(gradient_errors)), float(np.max(norm_errors))
     # Two roundings of n gradients differ by about error · √(2n), at right angles to the added record. That
     # lengthens the sum by n · error², which this cell size keeps to half of the margin.
@@ -68,7 +85,7 @@ def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> Sel
         raise Unsupported(f"the fast norms are off by {norm_error:.1e}")
     # With the same shapes, the middle record must not notice that its neighbours' words changed.
     others = [[replace(c, ids=np.roll(c.ids, 0 if i == 1 else 2)) for c in u] for i, u in enumerate(units)]
-    if not abs(float(fast_gradients(trainable, others, bf16).norms()[1] / norms[1]) - 1) <= 1e-5:
+    if not abs(float(measure(others)[1][1] / norms[1]) - 1) <= 1e-5:
         raise Unsupported("records in one batch influence each other")
     return SelfCheck("fast", "bf16" if bf16 else "fp32", gradient_error, norm_error, cell_size=int(cell_size))
 

@@ -6,6 +6,7 @@ from typing import Self
 from torch import Tensor
 
 from leakgauge import ranks
+from leakgauge.lm.products import training_products
 from leakgauge.privacy.mechanism import Add, Cells, GradientSource
 from leakgauge.training.gradients import Gradients
 
@@ -26,15 +27,17 @@ class Team:
 
     def __call__(self, add: Add, gradients: GradientSource, cells: Cells, total: Tensor) -> None:
         self.tokens += sum(self._gradients.tokens(draw) for cell in cells for draw in cell)
-        if ranks.size == 1:
-            add(gradients, cells, total)
-        else:
-            ranks.order(partial(_add_share, add, cells))
-            _add_share(add, cells, self._gradients, total)
+        with training_products(self._gradients.trainable.network):
+            if ranks.size == 1:
+                add(gradients, cells, total)
+            else:
+                ranks.order(partial(_add_share, add, cells))
+                _add_share(add, cells, self._gradients, total)
 
 
 def _follow(gradients: Gradients) -> None:
-    ranks.serve(gradients, gradients.trainable.new_gradient())
+    with training_products(gradients.trainable.network):
+        ranks.serve(gradients, gradients.trainable.new_gradient())
 
 
 def _add_share(add: Add, cells: Cells, gradients: Gradients, total: Tensor) -> None:
