@@ -56,7 +56,7 @@ def main():
     noise = get_noise_multiplier(
         target_epsilon=EPSILON, target_delta=DELTA, sample_rate=rate, steps=plan.steps, accountant="prv"
     )
-    for learning_rate in (recipe.learning_rate * factor for factor in (0.5, 1, 2)):
+    for learning_rate in (recipe.learning_rate * factor for factor in (1, 2, 4)):
         step = trainers.opacus_hooks(args.model, 8, bf16, noise=noise, clip=plan.clip_norm, batch_size=batch)
         started = time.time()
         for done in range(plan.steps):

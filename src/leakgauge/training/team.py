@@ -1,4 +1,4 @@
-"""A step's sum, shared among the ranks. Only rank 0 samples, adds noise and keeps the optimizer."""
+"""A step's sum, shared among the ranks. Only rank 0 samples, adds noise and updates the weights."""
 
 from functools import partial
 from typing import Self
