@@ -88,6 +88,10 @@ def test_the_noiseless_sum_is_one_processs(size, monkeypatch):
     assert sums_agree(size, monkeypatch)
 
 
+def test_ranks_agree_through_onednn_too(onednn, monkeypatch):
+    assert sums_agree(2, monkeypatch)
+
+
 def test_that_comparison_catches_units_on_two_ranks_and_stale_weights(monkeypatch):
     real = team._add_share
     with monkeypatch.context() as patch:

@@ -1,13 +1,14 @@
-"""Passes over logits, in either memory layout. On a CPU they take a block of the vocabulary at a time."""
+"""Passes over logits, in either memory layout, a block of the vocabulary at a time."""
 
 import torch
 from torch import Tensor
 
 _CACHED_COLUMNS = 512
+_GPU_CELLS = 1 << 26  # bounds what a pass holds beside the logits
 
 
 def block_width(logits: Tensor) -> int:
-    return min(_CACHED_COLUMNS, logits.shape[1]) if logits.is_cpu else logits.shape[1]
+    return min(_CACHED_COLUMNS if logits.is_cpu else _GPU_CELLS // len(logits), logits.shape[1])
 
 
 def exponentiate_(logits: Tensor) -> Tensor:

@@ -19,9 +19,8 @@ def tokens_that_fit(trainable: Trainable, probe: Sequence[Example], private: boo
     """Up to the device's usual budget. Half of the room is left for what a pass holds only briefly."""
     device = trainable.network.device
     # The sum and a scratch sum. Beside them, Adam's two averages or, on a GPU, the float64 noise.
-    state = (8 if private and device.type == "cpu" else 16) * sum(
-        weight.numel() for weight in trainable.spans
-    )
+    each = 8 if private and device.type == "cpu" else 16
+    state = each * sum(weight.numel() for weight in trainable.spans)
     return min(
         max(_room(trainable) - state, 0) // (2 * _bytes_a_token(trainable, probe)), token_budget(device)
     )
