@@ -9,11 +9,12 @@ import pytest
 import tiny
 
 import leakgauge
-from leakgauge import LeakgaugeError
+from leakgauge import LeakgaugeError, store
 from leakgauge.data.clinical import clinical_records
 from leakgauge.data.shapes import load_records
 from leakgauge.ledger import Ledger
 from leakgauge.pipeline import stages
+from leakgauge.privacy import queries
 
 TEXTS = clinical_records(60, 0)
 
@@ -81,6 +82,42 @@ def test_a_result_that_is_drawn_again_is_charged_again(train, pattern, extra):
     before = train("a").ledger.epsilon
     shutil.rmtree(next(Path("a/private/stages").glob(pattern)))
     assert train("a").ledger.epsilon >= before + extra - 0.01
+
+
+@pytest.fixture
+def no_count_noise(monkeypatch):
+    """Every draw of a count then gives the same answer, as rounding and thresholds often make it."""
+    monkeypatch.setattr(queries, "_noised", lambda value, _: value)
+
+
+def test_a_count_that_is_drawn_again_is_charged_even_if_it_comes_out_the_same(train, no_count_noise):
+    before = train("a").ledger.epsilon
+    shutil.rmtree(next(Path("a/private/stages").glob("census-*")))
+    for _ in range(2):
+        assert train("a").ledger.epsilon == pytest.approx(before + 0.1)
+
+
+def test_each_fruitless_selection_of_labels_is_charged(model_folder, no_count_noise):
+    rows = [{"text": text, "label": str(index)} for index, text in enumerate(TEXTS)]
+    options = {"model": model_folder, "encoder": model_folder, "label": "label", "count": 5, "out": "a"}
+    totals = []
+    for _ in range(3):
+        with pytest.raises(LeakgaugeError, match="no label is common enough"):
+            leakgauge.synthesize(rows, **options)
+        totals.append(total().epsilon)
+        shutil.rmtree(next(Path("a/private/stages").glob("labels-*")))
+    assert totals[0] > 0
+    assert totals == pytest.approx([totals[0] * draws for draws in (1, 2, 3)])
+
+
+def test_a_count_stored_without_a_serial_is_known_by_its_value(train, state):
+    before = train("a").ledger
+    stage = next(Path("a/private/stages").glob("census-*"))
+    next(stage.glob("serial-*")).unlink()
+    stored = json.loads((state / "ledger.json").read_text())
+    stored["entries"][0]["used"] = {"census": store.digest(json.loads((stage / "value.json").read_text()))}
+    (state / "ledger.json").write_text(json.dumps(stored))
+    assert train("a").ledger == before
 
 
 def test_a_redrawn_model_that_the_budget_cannot_pay_for_is_never_released(train):

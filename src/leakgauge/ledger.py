@@ -98,9 +98,12 @@ class Ledger:
                 ]
             )
 
-    def use(self, ticket: str, result: str, value: object) -> None:
-        """A charge pays for one draw of each result. A copied or pruned folder that redraws pays again."""
-        drawn = {result: store.digest(value)}
+    def use(self, ticket: str, result: str, *draw: object) -> None:
+        """A charge pays for one draw of each result. A copied or pruned folder that redraws pays again.
+
+        `draw` must differ from one draw to the next, as real-valued noise does and a rounded count does not.
+        """
+        drawn = {result: store.digest(*draw)}
         with self.lock():
             entries = _read()
             own = [entry for entry in entries if entry.ticket == ticket]
