@@ -224,7 +224,8 @@ def test_plan_writes_nothing_and_says_what_was_cut(model_folder):
     assert not list(Path().iterdir())
 
 
-def test_the_demo_sets_its_figures_beside_the_papers(model_folder):
+def test_the_demo_sets_its_figures_beside_the_papers(model_folder, monkeypatch):
+    monkeypatch.setattr(queries, "_noised", lambda value, _: value)  # a rare high reading ends the ladder
     result = leakgauge.demo(model=model_folder, records=60, steps=2, probes=2)
     assert [trial.epsilon for trial in result.trials] == [None, 8, 2, 0.5]
     assert [row.name for row in result.paper] == ["epsilon 8", "epsilon 2", "epsilon 0.5", "base model"]
