@@ -21,7 +21,6 @@ import numpy as np
 from tabulate import tabulate
 
 import leakgauge
-from leakgauge.auditing.attacks import unit_means
 from leakgauge.lm.encode import encode
 from leakgauge.lm.load import choose_device, load_model, load_tuned, open_base
 from leakgauge.lm.score import score
@@ -58,7 +57,8 @@ def user_losses(path, trained=None):
     model = load_tuned(base, trained, device) if trained else load_model(base.name, device)
     texts = [row["text"].strip() for rows in held_out for row in rows]
     losses = score(model, encode(texts, base.tokenizer, OPTIONS["max_length"])).loss
-    return unit_means(losses, np.repeat(np.arange(len(held_out)), [len(rows) for rows in held_out]))
+    owner = np.repeat(np.arange(len(held_out)), [len(rows) for rows in held_out])
+    return np.bincount(owner, losses) / np.bincount(owner)
 
 
 def chosen(path, epsilon, method, public=True):

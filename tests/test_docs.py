@@ -1,5 +1,6 @@
 """Every `leakgauge` command and Python example in the manual runs, page by page, on a tiny model."""
 
+import ast
 import csv
 import json
 import re
@@ -77,6 +78,13 @@ def test_a_pages_commands_run(page, small):
             assert cli.main(shlex.split(line, comments=True)) in (0, 3, 4), line
             ran += 1
     assert ran
+
+
+def test_the_benchmarks_import_only_names_that_exist():
+    for path in ROOT.glob("benchmarks/*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("leakgauge"):
+                exec(ast.unparse(node), {})
 
 
 def test_links_lead_somewhere_and_every_option_is_described():
