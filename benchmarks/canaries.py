@@ -19,9 +19,8 @@ from tabulate import tabulate
 import leakgauge
 from leakgauge import store
 from leakgauge.data.shapes import load_records
-from leakgauge.lm.load import choose_device, open_base
 from leakgauge.pipeline.checks import canary_check
-from leakgauge.pipeline.prepare import Setup
+from leakgauge.pipeline.prepare import open_setup
 from leakgauge.privacy import accounting
 from leakgauge.privacy.budget import Rung
 from leakgauge.privacy.plan import Plan
@@ -35,7 +34,7 @@ EPSILON, DELTA = 4, 1e-5
 def check(args, out):
     noise = accounting.calibrate(EPSILON, DELTA, args.rate, args.steps)
     plan = Plan(args.rate, noise, args.steps, 0.1, args.rate * args.count / 2)
-    setup = Setup(Settings(canary_count=args.count), open_base(args.model), choose_device("auto"), 64)
+    setup = open_setup(Settings(model=args.model, canary_count=args.count, max_length=64))
     with store.open_run(out / "run") as folder:
         return canary_check(folder, setup, Rung(plan, accounting.proved_bounds([plan.event], DELTA)))
 

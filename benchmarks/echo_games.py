@@ -6,16 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from leakgauge import store
 from leakgauge.auditing.text import canaries
 from leakgauge.data.labelled import Labelled
 from leakgauge.lm.encode import encode
-from leakgauge.lm.load import open_base
 from leakgauge.pipeline import design, generation, stages
 from leakgauge.pipeline.game import openings
-from leakgauge.pipeline.prepare import Setup
+from leakgauge.pipeline.prepare import Setup, open_setup
 from leakgauge.privacy.census import Census
 from leakgauge.settings import Settings
 from leakgauge.training.recipe import Ordinary, Recipe
@@ -69,8 +67,8 @@ class Game:
 
 def open_game(name, args):
     data, groups = GAMES[name]
-    settings = Settings(model=args.model, public_count=True, delta=1e-5, max_length=32)
-    setup = Setup(settings, open_base(args.model), torch.device("cpu"), settings.max_length)
+    settings = Settings(model=args.model, public_count=True, delta=1e-5, max_length=32, device="cpu")
+    setup = open_setup(settings)
     rows = map(json.loads, Path(args.data, f"{FILES[data]}.jsonl").read_text().splitlines())
     pool = [Labelled(" ".join(w[:LONGEST]), r["label"]) for r in rows if len(w := r["text"].split()) >= 5]
     generator = np.random.default_rng(list(GAMES).index(name))

@@ -27,7 +27,7 @@ from leakgauge.lm.score import score
 from leakgauge.pipeline import stages
 from leakgauge.pipeline.checks import canary_check
 from leakgauge.pipeline.plant import read_planted
-from leakgauge.pipeline.prepare import Setup
+from leakgauge.pipeline.prepare import open_setup
 from leakgauge.pipeline.target import claim_for
 from leakgauge.privacy.accounting import proved_bounds
 from leakgauge.privacy.budget import Rung
@@ -273,7 +273,7 @@ def test_the_canary_check_and_the_probes_work_on_other_architectures(architectur
     tiny.model(architecture).save_pretrained("model")
     tiny.tokenizer().save_pretrained("model")
     base, plan = open_base("model"), Plan(1, 0.2, 2, 0.1, 50)
-    setup = Setup(Settings(canary_count=100, tune="full"), base, torch.device("cpu"), 32)
+    setup = open_setup(Settings(canary_count=100, tune="full", max_length=32, device="cpu"), base)
     with store.open_run(Path("run")) as folder:
         assert canary_check(folder, setup, Rung(plan, proved_bounds([plan.event], 1e-5))).auc.value > 0.75
     sample = Sample(

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import leakgauge
 from leakgauge.lm import logits, products
+from leakgauge.pipeline import prepare
 from leakgauge.privacy import ghost
 from leakgauge.privacy.mechanism import Mechanism, clipped_sum
 from leakgauge.privacy.plan import Plan
@@ -124,7 +125,7 @@ def test_micro_batches_follow_the_memory(room, recompute, model_folder, monkeypa
         seen.append((sum(map(length, batch)), subject.recompute))
         return real(subject, batch, bf16)
 
-    monkeypatch.setattr(memory, "_room", lambda _: room)
+    monkeypatch.setattr(prepare, "room_on", lambda _: room)
     monkeypatch.setattr(gradients_module, "fast_gradients", spy)
     leakgauge.train(
         tiny.RECORDS[:99], model=model_folder, steps=1, batch_size=99, max_length=17, max_chunks=1

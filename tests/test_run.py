@@ -18,7 +18,7 @@ import leakgauge
 from leakgauge import LeakgaugeError, store
 from leakgauge.auditing import extraction
 from leakgauge.data.clinical import clinical_records
-from leakgauge.pipeline import stages
+from leakgauge.pipeline import prepare, stages
 from leakgauge.privacy import queries
 from leakgauge.privacy.randomness import SecretStream
 from leakgauge.training.recipe import Ordinary
@@ -110,6 +110,21 @@ def test_a_sweep_trains_every_rung(copied):
     result = leakgauge.run(RECORDS, **copied, sweep=True, no_baseline=True)
     assert [trial.epsilon for trial in result.trials] == [8, 2]
     assert result.verdict == "pass"
+
+
+def test_no_rung_takes_its_batch_shapes_from_memory_that_private_records_have_used(copied, monkeypatch):
+    """As on a GPU, whose free memory depends on the shapes that it has computed on."""
+    used, budgets, real = [], [], stages.Gradients
+
+    def gradients(trainable, units, check, budget):
+        used.append(1_000_000)
+        budgets.append(budget)
+        return real(trainable, units, check, budget)
+
+    monkeypatch.setattr(stages, "Gradients", gradients)
+    monkeypatch.setattr(prepare, "room_on", lambda _: 8_000_000 - sum(used))
+    leakgauge.run(RECORDS[:100], **copied | {"steps": 1}, sweep=True, no_baseline=True)
+    assert 16 < budgets[0] == budgets[1] < 512
 
 
 def test_an_idle_model_fails_and_the_earlier_release_is_withdrawn(copied):

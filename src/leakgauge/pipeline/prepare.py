@@ -19,6 +19,7 @@ from leakgauge.progress import log
 from leakgauge.reporting import wording
 from leakgauge.reporting.results import DataSummary
 from leakgauge.settings import Settings
+from leakgauge.training.memory import room_on
 
 Units = Sequence[Sequence[Example]]  # the records of each privacy unit
 
@@ -31,6 +32,7 @@ class Setup:
     base: Base
     device: torch.device
     max_length: int
+    room: int  # bytes of the device's memory
 
     @property
     def bf16(self) -> bool:
@@ -71,9 +73,9 @@ class Job(Setup, Encoded):
             log.info(line)
 
 
-def open_setup(settings: Settings) -> Setup:
-    device, base = choose_device(settings.device), open_base(settings.model)
-    return Setup(settings, base, device, base.fitted(settings.max_length))
+def open_setup(settings: Settings, base: Base | None = None) -> Setup:
+    device, base = choose_device(settings.device), base or open_base(settings.model)
+    return Setup(settings, base, device, base.fitted(settings.max_length), room_on(device))
 
 
 def prepare(data: Data, settings: Settings, ledger: Ledger) -> Job:

@@ -176,7 +176,7 @@ def fit_model(
     probes = [replace(probe, ids=probe.ids % rows) for probe in encode(PROBES, tokenizer, length)]
     check = self_check(trainable, probes, setup.bf16, length)
     private = isinstance(recipe.plan, Plan)
-    budget = tokens_that_fit(trainable, probes[:1], private) if check.path == "fast" else None
+    budget = tokens_that_fit(trainable, probes[:1], private, setup.room) if check.path == "fast" else None
     if budget is not None and budget < min(length, token_budget(setup.device)):
         log.info("Memory is short, so activations are recomputed.")
         trainable, budget = replace(trainable, recompute=True), min(length, token_budget(setup.device))

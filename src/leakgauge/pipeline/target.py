@@ -11,8 +11,8 @@ from leakgauge import store
 from leakgauge.auditing.findings import Claim
 from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.lm.encode import Example
-from leakgauge.lm.load import Base, adapter_base, choose_device, open_adapter, open_base
-from leakgauge.pipeline.prepare import Setup
+from leakgauge.lm.load import Base, adapter_base, open_adapter, open_base
+from leakgauge.pipeline.prepare import Setup, open_setup
 from leakgauge.pipeline.stages import Tuned
 from leakgauge.privacy import accounting
 from leakgauge.privacy.plan import Event
@@ -34,9 +34,8 @@ class Target:
     def setup(self, settings: Settings) -> Setup:
         if settings.reference_models and not self.base:
             raise UsageError("reference models are tuned from the base model; give --base")
-        length = (self.base or self.own).fitted(self.own.fitted(settings.max_length))
-        base = replace(self.base or self.own, tokenizer=self.own.tokenizer)
-        return Setup(settings, base, choose_device(settings.device), length)
+        setup = open_setup(settings, replace(self.base or self.own, tokenizer=self.own.tokenizer))
+        return replace(setup, max_length=self.own.fitted(setup.max_length))
 
     def check_tokens(self, examples: Sequence[Example]) -> None:
         """The base model reads the target's token numbers, so each must mean the same to both."""

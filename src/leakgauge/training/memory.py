@@ -15,24 +15,24 @@ from leakgauge.training.units import length, unit_of
 from leakgauge.training.weights import Trainable
 
 
-def tokens_that_fit(trainable: Trainable, probe: Sequence[Example], private: bool) -> int:
-    """Up to the device's usual budget. Half of the room is left for what a pass holds only briefly."""
-    device = trainable.network.device
-    # The sum and a scratch sum. Beside them, Adam's two averages or, on a GPU, the float64 noise.
-    each = 8 if private and device.type == "cpu" else 16
-    state = each * sum(weight.numel() for weight in trainable.spans)
-    return min(
-        max(_room(trainable) - state, 0) // (2 * _bytes_a_token(trainable, probe)), token_budget(device)
-    )
+def room_on(device: torch.device) -> int:
+    """The bytes that training may fill. They set how every batch rounds, so no private record may move them.
 
-
-def _room(trainable: Trainable) -> int:
-    network = trainable.network
-    if network.device.type == "cuda":
+    Records are in the host's memory from the start. Ask a GPU before it has computed on any.
+    """
+    if device.type == "cuda":
         torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(network.device)[0]
-    # Not the host's free memory: that depends on the private records, and so would every batch's rounding.
-    return int(psutil.virtual_memory().total // 2 - network.get_memory_footprint())
+        return torch.cuda.mem_get_info(device)[0]
+    return int(psutil.virtual_memory().total) // 2
+
+
+def tokens_that_fit(trainable: Trainable, probe: Sequence[Example], private: bool, room: int) -> int:
+    """Up to the device's usual budget. Half of the spare room is left for what a pass holds only briefly."""
+    network = trainable.network
+    # The sum and a scratch sum. Beside them, Adam's two averages or, on a GPU, the float64 noise.
+    each = 8 if private and network.device.type == "cpu" else 16
+    spare = room - int(network.get_memory_footprint()) - each * sum(w.numel() for w in trainable.spans)
+    return min(max(spare, 0) // (2 * _bytes_a_token(trainable, probe)), token_budget(network.device))
 
 
 def _bytes_a_token(trainable: Trainable, probe: Sequence[Example]) -> int:
