@@ -1,4 +1,5 @@
 PYTHON ?= python3
+UV ?= $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
 
 .PHONY: demo test lint pytest setup
@@ -20,7 +21,12 @@ pytest: setup
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+# uv takes the Python that .python-version names, whichever one `python3` is.
+.venv/installed: pyproject.toml constraints.txt .python-version | $(UV)
+	$(UV) venv --quiet --clear --seed .venv
+	$(UV) pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+.uv/bin/uv:
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet uv

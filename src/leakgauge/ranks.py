@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -21,8 +21,6 @@ from torch import Tensor
 from leakgauge.errors import LeakgaugeError
 from leakgauge.progress import log
 
-T = TypeVar("T")
-R = TypeVar("R")
 # Our own record, since a program that calls leakgauge may have a process group for other ends.
 rank, size = 0, 1
 _PATIENCE = timedelta(days=30)  # rank 0 may work alone for long; a rank that dies is noticed at once
@@ -62,7 +60,7 @@ def serve(*args: Any) -> None:
         del task  # with its model
 
 
-def spread(work: Callable[[Sequence[T]], list[R]], parts: Sequence[T]) -> list[R]:
+def spread[T, R](work: Callable[[Sequence[T]], list[R]], parts: Sequence[T]) -> list[R]:
     """`work(parts)`, with each rank taking its share. It gives one result for each part."""
     if not 1 < size <= len(parts):
         return work(parts)
@@ -71,7 +69,7 @@ def spread(work: Callable[[Sequence[T]], list[R]], parts: Sequence[T]) -> list[R
     return [shares[index % size][index // size] for index in range(len(parts))]
 
 
-def _gathered(work: Callable[[Sequence[T]], list[R]], parts: Sequence[T]) -> list[list[R]]:
+def _gathered[T, R](work: Callable[[Sequence[T]], list[R]], parts: Sequence[T]) -> list[list[R]]:
     own = work(parts[rank::size])
     shares: list[list[R]] = [[] for _ in range(size)]
     with _contact():

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
@@ -20,7 +20,6 @@ from leakgauge.errors import LeakgaugeError
 
 FORMAT_VERSION = 1
 _MARKER = "leakgauge.json"
-T = TypeVar("T")
 
 
 class Damaged(LeakgaugeError):
@@ -79,14 +78,14 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(to_jsonable_python(value), indent=2, allow_nan=False) + "\n")
 
 
-def read_json(path: Path, kind: type[T]) -> T:
+def read_json[T](path: Path, kind: type[T]) -> T:
     try:
         return TypeAdapter(kind).validate_json(path.read_bytes())
     except ValueError as error:
         raise Damaged(f"{path} is damaged") from error
 
 
-def read_versioned(path: Path, kind: type[T], version: int = FORMAT_VERSION) -> T:
+def read_versioned[T](path: Path, kind: type[T], version: int = FORMAT_VERSION) -> T:
     if read_json(path, dict[str, object]).get("format_version") != version:
         raise LeakgaugeError(f"{path} was written by a newer leakgauge; upgrade to open it")
     return read_json(path, kind)
@@ -114,7 +113,7 @@ class RunFolder:
             self._build(folder.name, build).rename(folder)
         return folder
 
-    def value(self, name: str, inputs: Any, kind: type[T], compute: Callable[[], T]) -> T:
+    def value[T](self, name: str, inputs: Any, kind: type[T], compute: Callable[[], T]) -> T:
         """A stage that holds one JSON value."""
         folder = self.stage(name, inputs, lambda partial: write_json(partial / "value.json", compute()))
         return read_json(folder / "value.json", kind)

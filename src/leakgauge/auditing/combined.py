@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import special, stats
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
@@ -30,7 +30,7 @@ def combined(scores: Mapping[str, Scores], passes: Passes, sample: Sample) -> Sc
     views = (residual, residual / (1 + 2 * seen), np.maximum(residual, 0) - np.maximum(residual, 0).mean())
     own = [sample.by_unit(passes.target.sum(view) / np.sqrt(passes.target.counts)) for view in views]
     ranks = stats.rankdata(np.stack([*own, *scores.values()], axis=1), axis=0)
-    features = stats.norm.ppf(ranks / (len(ranks) + 1))
+    features = special.ndtri(ranks / (len(ranks) + 1))
     features[:, : len(own)] *= _TRUST
     return cross_fit(RidgeCV(np.geomspace(10, 10_000, 4)), features, sample.member)
 

@@ -126,7 +126,7 @@ def _fill_gaps(
         rng.permutation(np.flatnonzero(has_gap & side))[:probes] for side in (sample.member, ~sample.member)
     )
     units = np.concatenate(list(sides))
-    chosen = [gaps[unit][int(rng.integers(len(gaps[unit])))] for unit in units]
+    chosen = [gaps[unit][int(rng.integers(len(gaps[unit])))] for unit in units.tolist()]
     pool = defaultdict(list)
     for gap in (gap for unit in gaps for gap in unit):
         pool[gap.identifier.kind].append(gap.identifier.value)

@@ -82,7 +82,7 @@ def _continue(
     ends, first = starts + tokens, int(starts.min())
     reader, live = _Reader(model, *ids.shape), np.arange(len(ids))
     _, distinct, source = np.unique(ids[:, :first], return_index=True, return_inverse=True, axis=0)
-    logits = reader.logits(ids[distinct, :first])[source]
+    logits = reader.logits(ids[distinct, :first])[torch.from_numpy(source)]
     for position in range(first, ids.shape[1]):
         free = starts[live] <= position
         ids[live[free], position] = draw(logits, decoding, generator).cpu().numpy()[free]

@@ -125,7 +125,9 @@ def _recall(audit: _Audit) -> dict[str, Scores]:
     if room <= 0:
         return {}
     shots = np.random.default_rng(setup.settings.seed).permutation(np.flatnonzero(~sample.member))[:2]
-    prefix = np.concatenate([sample.units[unit][0].ids[: _PREFIX_TOKENS // 2] for unit in shots])[:room]
+    prefix = np.concatenate([sample.units[unit][0].ids[: _PREFIX_TOKENS // 2] for unit in shots.tolist()])[
+        :room
+    ]
     unscored = np.zeros(len(prefix), np.bool_)
     prefixed = [Example(np.append(prefix, chunk.ids), np.append(unscored, chunk.scored)) for chunk in chunks]
     scores = attacks.recall(plain, replace(audit.read(prefixed, False).target, counts=plain.counts), sample)

@@ -60,7 +60,7 @@ def outline(records: Sequence[Labelled], settings: Settings) -> Outline:
         starts = openings(records, real, settings.seed)
     else:
         drawn = np.random.default_rng(settings.seed).integers(len(records), size=4 * count)
-        starts = [Labelled("", records[index].label) for index in drawn]
+        starts = [Labelled("", records[index].label) for index in drawn.tolist()]
     if real and count > min(len(starts), len(records) // 2):
         raise LeakgaugeError(
             f"{count:,} canaries need as many distinct records of {real} words, and {2 * count:,} records "

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
@@ -16,8 +16,6 @@ from leakgauge.privacy import queries
 from leakgauge.privacy.budget import Guarantee
 from leakgauge.privacy.census import Census, exact_census
 from leakgauge.store import RunFolder
-
-T = TypeVar("T")
 
 
 def census(folder: RunFolder, job: Job) -> Census:
@@ -60,7 +58,7 @@ def charge(folder: RunFolder, job: Job, guarantee: Guarantee, *inputs: Any) -> s
     return ticket
 
 
-def _drawn(
+def _drawn[T](
     folder: RunFolder, job: Job, ticket: str, name: str, inputs: Any, kind: type[T], draw: Callable[[], T]
 ) -> T:
     """A count is rounded or thresholded, so two draws may agree. A serial tells them apart in the ledger."""

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from scipy import special
 
@@ -24,7 +23,6 @@ _CANNOT_PROVE = (
     "what other releases from the same people have spent",
     "who made it: anyone can write a new manifest, so compare the fingerprint with the signed one",
 )
-T = TypeVar("T")
 
 
 def verify(release: str | os.PathLike[str], fingerprint: str | None = None) -> VerifyResult:
@@ -63,7 +61,7 @@ def verify(release: str | os.PathLike[str], fingerprint: str | None = None) -> V
     )
 
 
-def _read(path: Path, kind: type[T], problems: list[str]) -> T | None:
+def _read[T](path: Path, kind: type[T], problems: list[str]) -> T | None:
     try:
         return store.read_versioned(path, kind)
     except (store.Damaged, UsageError, OSError):

@@ -16,7 +16,7 @@ from scipy import special
 
 from leakgauge.privacy.plan import Event
 
-_Floats = NDArray[np.floating]
+_Floats = NDArray[Any]
 _LOG_TAIL = -50  # outputs this rare count as an infinite loss, as in dp-accounting
 _LOG_NEGLIGIBLE = -100  # a count this rare is far below the rounding of any delta
 

@@ -50,7 +50,7 @@ def tapped(body: nn.Module, layout: Layout, uses: Uses, recompute: bool) -> Iter
 
     def tap(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor, adapter: bool = False) -> Tensor:
         keep = partial(record, layer, adapter)
-        same: Tensor = _Tap.apply(output, args[0].detach(), anchor, keep)  # type: ignore[no-untyped-call]
+        same: Tensor = _Tap.apply(output, args[0].detach(), anchor, keep)
         return same
 
     with ExitStack() as stack:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +42,7 @@ def cosine(
     return ((1 + found) / 2).astype(np.float32)
 
 
-def _word_sets(corpus: Corpus, width: int) -> "sparse.csr_array[np.integer]":
+def _word_sets(corpus: Corpus, width: int) -> Any:
     ones = np.ones(len(corpus.words), np.bool_)
     present = sparse.csr_array((ones, (corpus.text, corpus.words)), (len(corpus.lengths), width))
     # Narrow integers make the product several times faster. No overlap can exceed a text's length.

@@ -38,7 +38,7 @@ def utility(
     """`real` is what the generator was trained on."""
     generator = np.random.default_rng(0)
     made, known, unseen = (
-        [records[i].text for i in generator.permutation(len(records))]
+        [records[i].text for i in generator.permutation(len(records)).tolist()]
         for records in (synthetic, real, held_out)
     )
     # Diversity falls and distances shrink with the amount of text, so both sides get the same.
