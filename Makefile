@@ -17,6 +17,7 @@ lint: setup
 	$(BIN)/mypy
 
 pytest: setup
+	$(UV) pip install --quiet --python .venv --constraint constraints.txt bitsandbytes
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 setup: .venv/installed

@@ -17,16 +17,16 @@ from unittest import mock
 from tabulate import tabulate
 
 import leakgauge
-from leakgauge import store
 from leakgauge.data.shapes import load_records
-from leakgauge.pipeline.checks import canary_check
-from leakgauge.pipeline.prepare import open_setup
+from leakgauge.methods.checks import canary_check
+from leakgauge.methods.setup import open_setup
+from leakgauge.options import Synthesis
 from leakgauge.privacy import accounting
-from leakgauge.privacy.budget import Rung
+from leakgauge.privacy.guarantee import Rung
 from leakgauge.privacy.plan import Plan
 from leakgauge.privacy.randomness import SecretStream
 from leakgauge.reporting.wording import interval
-from leakgauge.settings import Settings
+from leakgauge.session.folder import open_run
 
 EPSILON, DELTA = 4, 1e-5
 
@@ -34,9 +34,11 @@ EPSILON, DELTA = 4, 1e-5
 def check(args, out):
     noise = accounting.calibrate(EPSILON, DELTA, args.rate, args.steps)
     plan = Plan(args.rate, noise, args.steps, 0.1, args.rate * args.count / 2)
-    setup = open_setup(Settings(model=args.model, canary_count=args.count, max_length=64))
-    with store.open_run(out / "run") as folder:
-        return canary_check(folder, setup, Rung(plan, accounting.proved_bounds([plan.event], DELTA)))
+    setup = open_setup(Synthesis(model=args.model, canary_count=args.count, max_length=64))
+    with open_run(out / "run") as folder:
+        return canary_check(
+            folder, setup, Rung(plan, accounting.proved_bounds([plan.event], DELTA)), args.count
+        ).value
 
 
 def cut(args, out):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import leakgauge
 from leakgauge.data.shapes import load_records
-from leakgauge.settings import flag
+from leakgauge.options import flag
 
 # A child's peak starts at its parent's, so a small process stands between.
 _PEAK = """import resource, subprocess, sys

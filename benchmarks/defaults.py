@@ -22,14 +22,15 @@ import torch
 from tabulate import tabulate
 
 from leakgauge.data.general import general_text
-from leakgauge.lm.encode import encode
-from leakgauge.lm.load import choose_device, load_model, open_base
-from leakgauge.lm.score import score
+from leakgauge.models.base import open_base
+from leakgauge.models.encode import encode
+from leakgauge.models.load import choose_device, load_model
+from leakgauge.models.score import score
 from leakgauge.privacy.accounting import calibrate
 from leakgauge.privacy.plan import Plan
 from leakgauge.training import loop
 from leakgauge.training.defaults import learning_rate, most_noise
-from leakgauge.training.gradients import Gradients
+from leakgauge.training.gradients.source import Gradients
 from leakgauge.training.recipe import Ordinary, SelfCheck
 from leakgauge.training.tolerance import default_rate
 from leakgauge.training.weights import make_trainable

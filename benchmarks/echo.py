@@ -15,12 +15,13 @@ from echo_games import GAMES, MODELS, open_game, play
 from scipy import stats
 from tabulate import tabulate
 
-from leakgauge import store
 from leakgauge.auditing.text import echo
 from leakgauge.auditing.text.utility import linear_classifier, utility
-from leakgauge.pipeline.echo import model_signal
-from leakgauge.pipeline.text_audit import game_attacks
-from leakgauge.pipeline.text_tools import open_tools
+from leakgauge.methods.scoring import Tuned
+from leakgauge.session.folder import open_run
+from leakgauge.workflow.audits.echo import model_signal
+from leakgauge.workflow.audits.text import game_attacks
+from leakgauge.workflow.audits.text_tools import open_tools
 
 ATTACKS = ("model", "2_gram", "jaccard", "embedding", "1_gram", "rare_ngrams", "fine_tuned")
 PAPER = {  # model, 2-gram, Jaccard and embedding (Meeus et al. 2025)
@@ -40,7 +41,10 @@ def attack(game, folder):
         update={"tune": "full", "fine_tune_attack": game.name == "fresh"}
     )
     tools, canaries = open_tools(folder, settings, by_default=True), game.examples(game.canaries)
-    signals, scores = [model_signal(folder, game.setup, m.tuned, canaries) for m in models], defaultdict(list)
+    signals, scores = (
+        [model_signal(folder, game.setup, Tuned.of(m), canaries) for m in models],
+        defaultdict(list),
+    )
     for target in range(MODELS):
         turn = [target, *(index for index in range(MODELS) if index // 2 != target // 2)]
         texts = [[record.text for record in corpora[index]] for index in turn]
@@ -72,7 +76,7 @@ def main():
     args, rows, notes, generator = parser.parse_args(), [], [], np.random.default_rng(0)
     for name in args.games:
         game = open_game(name, args)
-        with store.open_run(Path(args.out, name)) as folder:
+        with open_run(Path(args.out, name)) as folder:
             scores, corpus = attack(game, folder)
         for group in dict.fromkeys(game.groups):
             own = np.flatnonzero([each == group for each in game.groups])

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgauge import store
 from leakgauge.auditing.text import canaries
 from leakgauge.data.labelled import Labelled
-from leakgauge.lm.encode import encode
-from leakgauge.pipeline import design, generation, stages
-from leakgauge.pipeline.game import openings
-from leakgauge.pipeline.prepare import Setup, open_setup
+from leakgauge.methods import design, generation, scoring, tuning
+from leakgauge.methods.setup import Setup, open_setup
+from leakgauge.models.encode import encode
+from leakgauge.options import Synthesis
 from leakgauge.privacy.census import Census
-from leakgauge.settings import Settings
+from leakgauge.session.folder import open_run
 from leakgauge.training.recipe import Ordinary, Recipe
+from leakgauge.workflow.audits.game import openings
 
 MODELS = 4  # two pairs on complementary halves of the canaries
 WORDS, LONGEST = 10, 16  # of a canary, and of a record
@@ -67,7 +67,7 @@ class Game:
 
 def open_game(name, args):
     data, groups = GAMES[name]
-    settings = Settings(model=args.model, public_count=True, delta=1e-5, max_length=32, device="cpu")
+    settings = Synthesis(model=args.model, public_count=True, delta=1e-5, max_length=32, device="cpu")
     setup = open_setup(settings)
     rows = map(json.loads, Path(args.data, f"{FILES[data]}.jsonl").read_text().splitlines())
     pool = [Labelled(" ".join(w[:LONGEST]), r["label"]) for r in rows if len(w := r["text"].split()) >= 5]
@@ -76,7 +76,7 @@ def open_game(name, args):
     size = round(args.scale * (900 if name == "private" else 300))
     records, test, rest = pool[:size], pool[size : size + 1000], pool[size + 1000 :]
     made, owners = [], []
-    with store.open_run(Path(args.out, name)) as folder:
+    with open_run(Path(args.out, name)) as folder:
         for index, group in enumerate(groups):
             group, own = replace(group, count=round(args.scale * group.count)), rest[index :: len(groups)]
             inputs = (args.model, group, own)
@@ -120,10 +120,12 @@ def play(game, index, folder):
     if game.name == "private":
         settings = game.setup.settings.model_copy(update={"batch_size": len(records) // 6, "steps": 6})
         recipe = design.recipe_of(
-            settings, design.design_training(settings, Census(len(records))).rungs[0].plan
+            settings, design.design_training(settings, Census(len(records))).guarantee.rungs[0].plan
         )
     else:
         recipe = replace(one_epoch(len(records)), plan=replace(one_epoch(len(records)).plan, seed=index))
-    model = stages.train(folder, game.setup, [[e] for e in game.examples(records)], recipe, game.name)
+    model = tuning.tuned(folder, game.setup, [[e] for e in game.examples(records)], recipe, game.name)
     wanted = generation.shares(Counter(record.label for record in records), game.samples)
-    return model, generation.corpus(folder, game.setup, model.tuned, wanted, "text", index)
+    return model, generation.corpus(
+        folder, game.setup, game.setup.options, scoring.Tuned.of(model), wanted, "text", index
+    )

@@ -19,12 +19,13 @@ import leakgauge
 from leakgauge.auditing import excess, extraction
 from leakgauge.auditing.attacks import attack_scores
 from leakgauge.auditing.controls import controls
-from leakgauge.auditing.membership import examine
+from leakgauge.auditing.membership import attack_model
 from leakgauge.auditing.sample import Sample
 from leakgauge.data.shapes import load_records
-from leakgauge.lm.encode import encode
-from leakgauge.lm.load import choose_device, load_model, load_tuned, open_base
-from leakgauge.lm.score import score_pair
+from leakgauge.models.base import open_base
+from leakgauge.models.encode import encode
+from leakgauge.models.load import choose_device, load_model, load_tuned
+from leakgauge.models.score import score_pair
 
 
 def main():
@@ -52,7 +53,7 @@ def main():
     ]
     for _ in range(args.splits):
         sample = replace(pool, member=generator.permutation(pool.member))
-        found = examine(scores, passes, sample)[0]
+        found = attack_model(scores, passes, sample)[0]
         raised = [
             found.detection.detected,
             controls(sample, passes.base).confounded,

@@ -16,13 +16,14 @@ import torch
 from tabulate import tabulate
 
 from leakgauge.data.shapes import load_records
-from leakgauge.lm.encode import encode
-from leakgauge.lm.load import choose_device, has_bf16, load_model, open_base
+from leakgauge.models.base import open_base
+from leakgauge.models.encode import encode
+from leakgauge.models.load import choose_device, has_bf16, load_model
 from leakgauge.privacy.mechanism import clipped_sum
-from leakgauge.training.fast import fast_gradients
-from leakgauge.training.gradients import Gradients
-from leakgauge.training.selfcheck import PROBES, self_check
-from leakgauge.training.units import unit_of
+from leakgauge.training.gradients.fast import fast_gradients
+from leakgauge.training.gradients.selfcheck import PROBES, self_check
+from leakgauge.training.gradients.source import Gradients
+from leakgauge.training.gradients.units import unit_of
 from leakgauge.training.weights import make_trainable
 
 MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-70m")

@@ -15,10 +15,6 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import torch
-
-from leakgauge import cli
-
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import crashes
 import tiny
@@ -29,14 +25,13 @@ def main():
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--signal", default="SIGKILL", choices=["SIGKILL", "SIGINT"])
     args, draw, seconds, kills = parser.parse_args(), random.Random(0), {}, Counter()
-    torch.set_num_threads(1)  # a forked process cannot use its parent's threads
     with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(io.StringIO()):
         root = Path(name)
         tiny.model("llama").save_pretrained(root / "model")
         tiny.tokenizer().save_pretrained(root / "model")
         os.environ["XDG_STATE_HOME"] = name
         for command in ("run", "synthesize"):
-            cli.main([*crashes.job(command, root / "model", root / "imports"), "--quiet"])
+            crashes.finish(crashes.start(crashes.job(command, root / "model", root / "imports")))
             started = time.perf_counter()
             crashes.check_recovery(crashes.job(command, root / "model", root / command))
             seconds[command] = time.perf_counter() - started

@@ -7,10 +7,11 @@ from trainers import DEVICE
 
 from leakgauge.auditing.attacks import attack_scores
 from leakgauge.auditing.sample import Sample
-from leakgauge.lm.draw import Decoding
-from leakgauge.lm.generate import sample
-from leakgauge.lm.load import load_model, open_base
-from leakgauge.lm.score import score_pair
+from leakgauge.models.base import open_base
+from leakgauge.models.draw import Decoding
+from leakgauge.models.generate import sample
+from leakgauge.models.load import load_model
+from leakgauge.models.score import score_pair
 
 PROMPT, NEW_TOKENS, TOP_P = 4, 32, 0.95
 

@@ -28,8 +28,9 @@ import transformers
 from trainers import DEVICE
 
 from leakgauge.data.shapes import load_records
-from leakgauge.lm.encode import encode
-from leakgauge.lm.load import has_bf16, open_base
+from leakgauge.models.base import open_base
+from leakgauge.models.encode import encode
+from leakgauge.models.load import has_bf16
 
 MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-70m")
 DATA = {

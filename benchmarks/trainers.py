@@ -11,15 +11,16 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers.pytorch_utils import Conv1D
 
-from leakgauge.lm.encode import encode
-from leakgauge.lm.load import choose_device, load_model, open_base
+from leakgauge.distributed.training import SharedSum
+from leakgauge.models.base import open_base
+from leakgauge.models.encode import encode
+from leakgauge.models.load import choose_device, load_model
 from leakgauge.privacy.mechanism import Mechanism
 from leakgauge.privacy.plan import Plan
-from leakgauge.training.gradients import Gradients
+from leakgauge.training.gradients.selfcheck import PROBES, self_check
+from leakgauge.training.gradients.source import Gradients
 from leakgauge.training.memory import frozen_in_bf16
 from leakgauge.training.optimizer import optimizer_for
-from leakgauge.training.selfcheck import PROBES, self_check
-from leakgauge.training.team import Team
 from leakgauge.training.weights import make_trainable
 
 DEVICE, MICRO = choose_device("auto"), 8
@@ -34,7 +35,7 @@ def leakgauge(name, rank, bf16):
         # Rate 1 over the step's own records runs the real mechanism on the peers' batches.
         gradients = Gradients(trainable, [[example] for example in examples], check)
         plan = Plan(1, 1, 1, 1, len(examples))
-        Mechanism(plan, gradients.sizes, check.cell_size, Team(gradients)).step(gradients, total)
+        Mechanism(plan, gradients.sizes, check.cell_size, SharedSum(gradients)).step(gradients, total)
         optimizer_for(plan, trainable.spans, 1e-5).step()
 
     if check.precision == "bf16":

@@ -17,9 +17,10 @@ import numpy as np
 import torch
 from tabulate import tabulate
 
-from leakgauge.lm.encode import encode
-from leakgauge.lm.load import choose_device, load_model, open_base
-from leakgauge.training.gradients import Gradients
+from leakgauge.models.base import open_base
+from leakgauge.models.encode import encode
+from leakgauge.models.load import choose_device, load_model
+from leakgauge.training.gradients.source import Gradients
 from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.weights import make_trainable
 

@@ -15,14 +15,15 @@ import numpy as np
 from tabulate import tabulate
 
 from leakgauge.data.shapes import load_records
-from leakgauge.lm.encode import encode
-from leakgauge.lm.load import choose_device, has_bf16, load_model, open_base
+from leakgauge.distributed.training import SharedSum
+from leakgauge.models.base import open_base
+from leakgauge.models.encode import encode
+from leakgauge.models.load import choose_device, has_bf16, load_model
 from leakgauge.privacy.mechanism import Mechanism
 from leakgauge.privacy.plan import Plan
-from leakgauge.training.gradients import Gradients
+from leakgauge.training.gradients.selfcheck import PROBES, self_check
+from leakgauge.training.gradients.source import Gradients
 from leakgauge.training.optimizer import optimizer_for
-from leakgauge.training.selfcheck import PROBES, self_check
-from leakgauge.training.team import Team
 from leakgauge.training.weights import make_trainable
 
 
@@ -37,7 +38,7 @@ def speeds(trainable, check, users, cap, args):
         for method, size, units in contenders[:: 1 if step % 2 else -1]:
             gradients = Gradients(trainable, units, check)
             plan = Plan(1, 1, 1, 1, len(units), method, size)
-            mechanism = Mechanism(plan, gradients.sizes, check.cell_size, Team(gradients))
+            mechanism = Mechanism(plan, gradients.sizes, check.cell_size, SharedSum(gradients))
             started = time.perf_counter()
             mechanism.step(gradients, total)
             optimizer_for(plan, trainable.spans, 1e-5).step()

@@ -21,13 +21,15 @@ import numpy as np
 from tabulate import tabulate
 
 import leakgauge
-from leakgauge.lm.encode import encode
-from leakgauge.lm.load import choose_device, load_model, load_tuned, open_base
-from leakgauge.lm.score import score
-from leakgauge.pipeline.design import budget_of, design_training
+from leakgauge.commands.config import resolve
+from leakgauge.methods.design import budget_of, design_training
+from leakgauge.models.base import open_base
+from leakgauge.models.encode import encode
+from leakgauge.models.load import choose_device, load_model, load_tuned
+from leakgauge.models.score import score
+from leakgauge.options import Spending
 from leakgauge.privacy.census import exact_census
 from leakgauge.privacy.queries import noised_census
-from leakgauge.settings import resolve
 
 OPTIONS = {
     "model": "EleutherAI/pythia-70m",
@@ -63,10 +65,10 @@ def user_losses(path, trained=None):
 
 def chosen(path, epsilon, method, public=True):
     """The method and cap that leakgauge takes."""
-    settings = resolve("train", OPTIONS | {"epsilon": epsilon, "method": method, "public_count": public})
+    settings = resolve(Spending, OPTIONS | {"epsilon": epsilon, "method": method, "public_count": public})
     sizes = [len(rows) for rows in split(path)[0]]
     census = exact_census(sizes) if public else noised_census(sizes, budget_of(settings).count)
-    plan = design_training(settings, census).rungs[0].plan
+    plan = design_training(settings, census).guarantee.rungs[0].plan
     return plan.method, plan.cap
 
 

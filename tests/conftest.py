@@ -10,8 +10,8 @@ from hypothesis import settings
 
 import leakgauge
 from leakgauge.data.clinical import clinical_records
-from leakgauge.lm import products
-from leakgauge.store import RunFolder
+from leakgauge.methods import checks
+from leakgauge.session.folder import RunFolder
 
 torch.set_num_threads(1)  # the models are too small to share out
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -62,16 +62,21 @@ def synthesized(model_folder, tmp_path_factory):
 @pytest.fixture
 def shared_control(tmp_path_factory, monkeypatch):
     """The positive control depends on the model alone, so tests of other things train it only once."""
-    from leakgauge.pipeline import checks
-
     real, folder = checks.positive_control, RunFolder(tmp_path_factory.getbasetemp() / "control")
     folder.private.mkdir(parents=True, exist_ok=True)
     monkeypatch.setattr(checks, "positive_control", lambda _, setup: real(folder, setup))
 
 
+@pytest.fixture(autouse=True)
+def _no_rehearsal(request, monkeypatch):
+    """Tests that watch or break a training would see the rehearsal's first."""
+    if not request.node.get_closest_marker("rehearsed"):
+        monkeypatch.setattr(checks, "rehearse", lambda *_: None)
+
+
 @pytest.fixture
 def tokenizer(model_folder):
-    from leakgauge.lm.load import open_base
+    from leakgauge.models.base import open_base
 
     return open_base(str(model_folder)).tokenizer
 
@@ -99,6 +104,4 @@ def onednn(monkeypatch):
     """Training's products take oneDNN, as on a processor where it wins."""
     if not torch.backends.mkldnn.is_available():
         pytest.skip("PyTorch was built without oneDNN")
-    monkeypatch.setattr(products, "_onednn_lead", lambda: 2)
-    monkeypatch.setattr(products, "_LEAST_WIDTH", 0)
-    monkeypatch.setattr(products, "_LEAST_SIDE", 1)
+    tiny.through_onednn(monkeypatch)

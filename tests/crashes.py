@@ -1,4 +1,4 @@
-"""Commands in forked processes, which start at once and can be killed. `benchmarks/kills.py` uses it too."""
+"""Commands in processes of their own, which can be killed. `benchmarks/kills.py` uses it too."""
 
 import json
 import multiprocessing
@@ -7,11 +7,24 @@ import sys
 import time
 from pathlib import Path
 
+import cloudpickle
+import torch
+
 from leakgauge import cli
 from leakgauge.data.clinical import clinical_records
 from leakgauge.training import loop
 
 EPSILON = 8
+# Forked from a server that has made the slow imports. This process has threads, so it must not fork.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        "leakgauge.workflow.synthesize",
+        "leakgauge.reporting.charts",
+        "peft",
+        "transformers.models.llama.modeling_llama",
+    ]
+)
 
 
 def job(command, model, folder):
@@ -41,9 +54,18 @@ def start(argv, prepare=lambda: None, checkpoint_seconds=60):
         prepare()
         sys.exit(cli.main(argv))
 
-    process = multiprocessing.get_context("fork").Process(target=main)
+    return spawn(main)
+
+
+def spawn(function):
+    process = _CONTEXT.Process(target=_call, args=[cloudpickle.dumps(function)])
     process.start()
     return process
+
+
+def _call(pickled):
+    torch.set_num_threads(1)
+    cloudpickle.loads(pickled)()
 
 
 def finish(process):
@@ -67,12 +89,12 @@ def charges(folder):
     return [(entry["ticket"], entry["epsilon"]) for entry in entries]
 
 
-def check_recovery(argv):
+def check_recovery(argv, prepare=lambda: None):
     """The same command finishes, with a sound release, a ledger that only grew and epsilon as planned."""
     folder = Path(argv[1]).parent
     before, release = charges(folder), folder / "out" / "release"
     assert not release.exists() or cli.main(["verify", str(release)]) == 0
-    assert finish(start(argv)) == 0, (folder / "log").read_text()[-2000:]
+    assert finish(start(argv, prepare)) == 0, (folder / "log").read_text()[-2000:]
     after = charges(folder)
     assert after[: len(before)] == before, "the ledger shrank"
     assert 0.99 * EPSILON < sum(epsilon for _, epsilon in after) <= EPSILON * (1 + 1e-9), "off the plan"

@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import leakgauge
-from leakgauge.pipeline.design import design_run, design_training
+from leakgauge.commands.config import resolve
+from leakgauge.methods.design import design_run, design_training
+from leakgauge.options import Gated, Spending
 from leakgauge.privacy import accounting
-from leakgauge.privacy.budget import round_up
 from leakgauge.privacy.census import Census
+from leakgauge.privacy.guarantee import round_up
 from leakgauge.privacy.mixture import Mixture
 from leakgauge.privacy.plan import Event
-from leakgauge.settings import resolve
 
 # Sampling rate, noise, steps, delta, group size, and epsilon on a fine grid: from dp-accounting for one
 # record, and from an independent FFT for groups.
@@ -155,7 +156,7 @@ def test_a_ladder_costs_the_composition_of_its_rungs():
 def independent_total(guarantee):
     prv = pytest.importorskip("prv_accountant")
     events = [rung.plan.event for rung in guarantee.rungs] + (
-        [guarantee.gauges.event] if guarantee.gauges else []
+        [guarantee.gauges.spend.event] if guarantee.gauges else []
     )
     steps, count = [event.steps for event in events], guarantee.count
     parts = [prv.PoissonSubsampledGaussianMechanism(e.sampling_rate, e.noise_multiplier) for e in events]
@@ -167,7 +168,7 @@ def independent_total(guarantee):
 
 
 def test_the_default_ladder_fits_the_budget_with_everything_charged():
-    design = design_run(resolve("run", {}), Census(7600))
+    design = design_run(resolve(Gated, {}), Census(7600))
     top, middle, bottom = (rung.proved.epsilon for rung in design.guarantee.rungs)
     assert (top / middle, middle / bottom) == pytest.approx((4, 4), rel=0.02)
     assert 7.9 <= design.guarantee.epsilon <= 8
@@ -175,7 +176,7 @@ def test_the_default_ladder_fits_the_budget_with_everything_charged():
 
 
 def test_too_few_records_get_one_model_whose_advantage_is_proved():
-    design = design_run(resolve("run", {}), Census(1200))
+    design = design_run(resolve(Gated, {}), Census(1200))
     (rung,) = design.guarantee.rungs
     assert 0.099 <= rung.proved.advantage <= 0.1
     assert "held-out" in design.reason
@@ -184,16 +185,16 @@ def test_too_few_records_get_one_model_whose_advantage_is_proved():
 
 @pytest.mark.parametrize(("epsilon", "count"), [(0.02, 10), (0.5, 300), (3, 100_000), (50, 5000)])
 def test_the_total_never_exceeds_the_budget(epsilon, count):
-    assert design_run(resolve("run", {"epsilon": epsilon}), Census(count)).guarantee.epsilon <= epsilon
+    assert design_run(resolve(Gated, {"epsilon": epsilon}), Census(count)).guarantee.epsilon <= epsilon
     assert (
         0.99 * epsilon
-        <= design_training(resolve("train", {"epsilon": epsilon}), Census(count)).epsilon
+        <= design_training(resolve(Spending, {"epsilon": epsilon}), Census(count)).guarantee.epsilon
         <= epsilon
     )
 
 
 def test_a_user_level_run_charges_its_histogram_too():
-    design = design_run(resolve("run", {"user": "u"}), Census(7600, (0.2, 0.2, 0.2, 0.2, 0.2)))
+    design = design_run(resolve(Gated, {"user": "u"}), Census(7600, (0.2, 0.2, 0.2, 0.2, 0.2)))
     assert (design.guarantee.unit, design.guarantee.count.readings) == ("user", 2)
     assert 7.9 <= design.guarantee.epsilon <= 8
     assert design.guarantee.epsilon == pytest.approx(independent_total(design.guarantee), abs=0.02)
@@ -203,7 +204,7 @@ def test_a_user_level_run_charges_its_histogram_too():
 @given(st.floats(0.02, 60), st.integers(10, 20_000), st.integers(1, 40), st.sampled_from(["els", "uls"]))
 def test_the_total_for_users_never_exceeds_the_budget(epsilon, users, most, method):
     options = {"user": "u", "epsilon": epsilon, "method": method}
-    guarantee = design_run(resolve("run", options), Census(users, (1 / most,) * most)).guarantee
+    guarantee = design_run(resolve(Gated, options), Census(users, (1 / most,) * most)).guarantee
     assert guarantee.epsilon <= epsilon
     for rung in guarantee.rungs:
         assert rung.plan.event.group_size == (rung.plan.cap if method == "els" else 1)
@@ -211,4 +212,4 @@ def test_the_total_for_users_never_exceeds_the_budget(epsilon, users, most, meth
 
 def test_a_ladder_above_a_stated_budget_is_refused():
     with pytest.raises(leakgauge.UsageError, match="more than --epsilon"):
-        design_run(resolve("run", {"ladder": "8,2", "epsilon": 8}), Census(1000))
+        design_run(resolve(Gated, {"ladder": "8,2", "epsilon": 8}), Census(1000))

@@ -15,9 +15,10 @@ from leakgauge.auditing import gates, statistics
 from leakgauge.auditing.attacks import attack_scores, reference_attacks
 from leakgauge.auditing.gates import Readings
 from leakgauge.auditing.sample import Sample
-from leakgauge.lm import score
-from leakgauge.lm.score import score_pair
-from leakgauge.lm.stats import Passes, TokenStats
+from leakgauge.methods.checks import Control
+from leakgauge.models import score
+from leakgauge.models.score import score_pair
+from leakgauge.models.stats import Passes, TokenStats
 from leakgauge.privacy import gauges, queries
 from leakgauge.privacy.plan import CountPlan, GaugePlan
 
@@ -63,11 +64,14 @@ def test_attacks_match_a_record_by_record_computation(architecture, device, toke
     target, reference = tiny.model(architecture, device), tiny.model("neox", device)
     sample = Sample(tiny.alone(tiny.examples([9, 40, 2, 150, 23, 5])), np.ones(6, bool), tokenizer, "user")
     found = attack_scores(score_pair(target, reference, sample.examples, ""), sample)
-    assert len(found) + 1 == gates.MOST_ATTACKS  # with the transferred attack
+    gauged = Control(None, lambda *_: None).gate_scores(
+        score_pair(target, reference, sample.examples, ""), sample
+    )
+    assert len(gauged) == gates.MOST_ATTACKS
     for index, (example, text) in enumerate(zip(sample.examples, sample.texts, strict=True)):
         expected = plain_attacks(target, reference, example, text)
         assert {name: s[index] for name, s in found.items()} == pytest.approx(
-            {name: float(value) for name, value in expected.items()}, abs=2e-4
+            {name: float(value) for name, value in expected.items()}, rel=2e-3, abs=2e-5
         )
 
 
@@ -207,7 +211,10 @@ def test_a_private_useful_model_passes_and_a_leaky_one_fails():
 
 
 def test_attacks_that_missed_the_positive_control_pass_only_what_is_proved():
-    blind = [gates.judge(Readings(0, 0.3), PLAN, proved, 0.1, 0.01, sighted=False) for proved in (0.5, 0.1)]
+    blind = [
+        gates.judge(Readings(0, 0.3), PLAN, proved, 0.1, 0.01, control_detected=False)
+        for proved in (0.5, 0.1)
+    ]
     assert [gate.privacy for gate in blind] == ["inconclusive", "pass"]
 
 

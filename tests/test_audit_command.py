@@ -13,27 +13,30 @@ import torch
 import transformers
 
 import leakgauge
-from leakgauge import LeakgaugeError, UsageError, store
+from leakgauge import LeakgaugeError, UsageError, storage
 from leakgauge.auditing import excess, extraction
 from leakgauge.auditing.canaries import findings
 from leakgauge.auditing.sample import Sample
 from leakgauge.cli import main
+from leakgauge.commands.config import resolve
 from leakgauge.data.clinical import clinical_records
 from leakgauge.data.identifiers import Identifier, identifiers_in
 from leakgauge.data.shapes import load_records
-from leakgauge.lm.encode import encode
-from leakgauge.lm.load import load_model, open_base
-from leakgauge.lm.score import score
-from leakgauge.pipeline import stages
-from leakgauge.pipeline.checks import canary_check
-from leakgauge.pipeline.plant import read_planted
-from leakgauge.pipeline.prepare import open_setup
-from leakgauge.pipeline.target import claim_for
+from leakgauge.methods import scoring, tuning
+from leakgauge.methods.checks import canary_check
+from leakgauge.methods.setup import open_setup
+from leakgauge.models.base import open_base
+from leakgauge.models.encode import encode
+from leakgauge.models.load import load_model
+from leakgauge.models.score import score
+from leakgauge.options import ModelAudit, Synthesis
 from leakgauge.privacy.accounting import proved_bounds
-from leakgauge.privacy.budget import Rung
+from leakgauge.privacy.guarantee import Rung
 from leakgauge.privacy.plan import Plan
 from leakgauge.privacy.randomness import SecretStream
-from leakgauge.settings import Settings, resolve
+from leakgauge.session.folder import open_run
+from leakgauge.workflow.audits.plant import read_planted
+from leakgauge.workflow.audits.target import claim_for
 
 NAMES = ["".join(row) for row in np.random.default_rng(0).choice(list("QXZJKVWY"), (120, 5))]
 ROWS = [
@@ -96,7 +99,7 @@ def test_the_page_shows_exposed_records_as_text_and_nothing_else_holds_them(audi
     assert result.report.parent.stat().st_mode & 0o777 == 0o700
     result.report.unlink()
     assert leakgauge.report(options["out"]).report.read_text() == page
-    for owner, name in ((stages, "fit"), (stages, "score_pair"), (extraction, "probe")):
+    for owner, name in ((tuning, "fit"), (scoring, "score_pair"), (extraction, "probe")):
         monkeypatch.setattr(owner, name, None)
     assert leakgauge.audit(leaky, MEMBERS, OTHERS, **options) == result
 
@@ -262,7 +265,7 @@ def test_planted_canaries_are_found_in_an_ordinary_fine_tune(shape, kind, model_
     ],
 )
 def test_a_repeated_canary_is_held_to_its_groups_epsilon(claim, repeats, users, epsilon):
-    found = claim_for(None, resolve("audit", claim), repeats, users)
+    found = claim_for(None, resolve(ModelAudit, claim), repeats, users)
     assert found.epsilon == pytest.approx(epsilon, rel=0.01) if epsilon else found.epsilon > 1000
     coins = np.arange(1000) % 2 == 0
     assert findings("new", 1.0 * coins, 1.0 * coins, coins, found, 1e-5).refuted == (repeats < 256)
@@ -273,9 +276,12 @@ def test_the_canary_check_and_the_probes_work_on_other_architectures(architectur
     tiny.model(architecture).save_pretrained("model")
     tiny.tokenizer().save_pretrained("model")
     base, plan = open_base("model"), Plan(1, 0.2, 2, 0.1, 50)
-    setup = open_setup(Settings(canary_count=100, tune="full", max_length=32, device="cpu"), base)
-    with store.open_run(Path("run")) as folder:
-        assert canary_check(folder, setup, Rung(plan, proved_bounds([plan.event], 1e-5))).auc.value > 0.75
+    setup = open_setup(Synthesis(canary_count=100, tune="full", max_length=32, device="cpu"), base)
+    with open_run(Path("run")) as folder:
+        assert (
+            canary_check(folder, setup, Rung(plan, proved_bounds([plan.event], 1e-5)), 100).value.auc.value
+            > 0.75
+        )
     sample = Sample(
         tiny.alone(encode([r["text"] for r in ROWS[:4]], base.tokenizer, 64)),
         np.arange(4) < 2,
@@ -330,10 +336,10 @@ def test_planting_again_keeps_the_coins_and_other_options_cannot_replace_them(mo
     assert coins("a") == coins("a")
     assert coins("a").canaries == coins("b").canaries
     assert coins("a").included != coins("b").included
-    before = store.digest_folder(Path("a/private/planted"))
+    before = storage.digest_folder(Path("a/private/planted"))
     with pytest.raises(LeakgaugeError, match="other data or options"):
         coins("a", repeats=2)
-    assert store.digest_folder(Path("a/private/planted")) == before
+    assert storage.digest_folder(Path("a/private/planted")) == before
 
 
 def test_canaries_that_training_would_not_learn_are_refused(model_folder):

@@ -11,8 +11,9 @@ import transformers
 import leakgauge
 from leakgauge import UsageError
 from leakgauge.cli import main
+from leakgauge.commands.config import resolve
 from leakgauge.data.clinical import clinical_records
-from leakgauge.settings import resolve
+from leakgauge.options import Gated, Spending
 
 ACCOUNT = "account --sampling-rate 0.01 --steps 1000 --delta 1e-5 --noise-multiplier 1"
 
@@ -55,13 +56,12 @@ def test_json_is_one_object_with_the_promised_keys(call):
 
 
 @pytest.mark.parametrize(
-    ("options", "code", "verdict"), [("", 4, "inconclusive"), ("--min-gain 0.49 --holdout 0.8", 3, "fail")]
+    ("options", "code", "verdict"),
+    [("--holdout 0.3", 4, "inconclusive"), ("--min-gain 0.49 --holdout 0.8", 3, "fail")],
 )
 def test_the_exit_code_follows_the_verdict(call, monkeypatch, options, code, verdict):
     monkeypatch.setattr("leakgauge.privacy.queries._noised", lambda *_: 0.0)
-    found, out, _ = call(
-        f"run notes.txt --model model --steps 2 --public-count --holdout 0.3 --probes 0 --json {options}"
-    )
+    found, out, _ = call(f"run notes.txt --model model --steps 2 --public-count --probes 0 --json {options}")
     result = json.loads(out)
     assert (found, result["verdict"], result["release"]) == (code, verdict, None)
     assert result["trials"][0]["epsilon"] is None
@@ -100,15 +100,31 @@ def test_the_exit_code_follows_the_verdict(call, monkeypatch, options, code, ver
         ("run chats.csv", 2, "--user 'Patient ID' to protect whole people, or --record-level"),
         ("run chats.csv --model model --user patient_id", 1, "no column is named"),
         ("account --steps 1", 2, "required"),
+        ("run notes.txt --epsilon 1 --epsilon 8", 2, "--epsilon is given twice"),
+        ("run notes.txt --sweep --sweep", 2, "--sweep is given twice"),
+        ("run notes.txt --config twice.yaml", 2, "gives --max-length twice"),
+        ("train notes.txt --ladder 8,2", 2, "unrecognized"),
+        ("verify . --epsilon 1", 2, "unrecognized"),
+        ("run notes.txt --ladder 8,2 --epsilon 8", 2, "costs epsilon at least 8.15"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(call, line, code, cause):
     Path("long.jsonl").write_text(json.dumps({"prompt": "a long question " * 5, "completion": "yes"}))
+    Path("twice.yaml").write_text("max-length: 8\nmax_length: 9\n")
     Path("chats.csv").write_text("Patient ID,text\n1,a\n1,b\n")
     found, out, err = call(line)
     assert (found, out, len(err.splitlines())) == (code, "", 1)
     assert cause in err
     assert not list(Path().glob("leakgauge-*"))
+
+
+def test_a_commands_help_shows_its_own_options_only():
+    for command, own, other in (("train", "--clip-norm", "--ladder"), ("audit", "--base", "--budget")):
+        done = subprocess.run(
+            [sys.executable, "-m", "leakgauge", command, "--help"], capture_output=True, text=True
+        )
+        assert own in done.stdout
+        assert other not in done.stdout
 
 
 def test_an_encoder_is_refused(call):
@@ -128,12 +144,12 @@ def test_an_encoder_is_refused(call):
 
 def test_flags_override_the_config_and_a_misspelt_option_is_refused():
     Path("a.yaml").write_text("max-length: 64\ndelta: 1e-6\nsteps: 5\nladder: [4, 1]\n")
-    settings = resolve("run", {"config": "a.yaml", "steps": "9"})
+    settings = resolve(Gated, {"config": "a.yaml", "steps": "9"})
     assert (settings.max_length, settings.delta, settings.steps, settings.ladder) == (64, 1e-6, 9, (4, 1))
-    assert resolve("train", {"config": "a.yaml"}).ladder is None
+    assert resolve(Spending, {"config": "a.yaml"}).steps == 5  # the ladder is for another command
     Path("a.yaml").write_text("epsilom: 1\n")
     with pytest.raises(UsageError, match="did you mean 'epsilon'"):
-        resolve("run", {"config": "a.yaml"})
+        resolve(Gated, {"config": "a.yaml"})
 
 
 def test_a_refused_file_leaves_the_callers_garbage_collector_on():

@@ -12,12 +12,13 @@ from pathlib import Path
 import crashes
 import pytest
 
-from leakgauge import cli, store
-from leakgauge.ledger import Ledger
+from leakgauge import cli
+from leakgauge.session.folder import open_run
+from leakgauge.session.ledger import Ledger
 
 
 @pytest.fixture
-def argv(model_folder, finished):  # a finished run leaves the forks nothing to import
+def argv(model_folder):
     return crashes.job("train", model_folder, "job")
 
 
@@ -50,14 +51,14 @@ def test_a_kill_before_each_write_in_turn_loses_nothing(argv):
     assert number > 10
 
 
-def test_the_recovery_check_catches_a_second_charge(argv, monkeypatch):
+def test_the_recovery_check_catches_a_second_charge(argv):
+    def charge_twice():
+        real = Ledger.charge
+        Ledger.charge = lambda self, own, *rest: [real(self, each, *rest) for each in (own, own + "x")]
+
     assert crashes.finish(crashes.start(argv)) == 0
-    real = Ledger.charge
-    monkeypatch.setattr(
-        Ledger, "charge", lambda self, ticket, *rest: [real(self, t, *rest) for t in (ticket, ticket + "x")]
-    )
     with pytest.raises(AssertionError, match="off the plan"):
-        crashes.check_recovery(argv)
+        crashes.check_recovery(argv, charge_twice)
 
 
 def test_ctrl_c_says_how_to_go_on(argv):
@@ -78,7 +79,7 @@ def test_a_full_disk_is_named_and_leaves_nothing_half_written(argv):
 
 
 def test_a_second_command_is_turned_away_and_spends_nothing(argv):
-    with store.open_run(Path("job/out")):
+    with open_run(Path("job/out")):
         assert crashes.finish(crashes.start(argv)) == 1
     assert "another leakgauge command" in Path("job/log").read_text()
     assert not crashes.charges("job")
@@ -91,5 +92,7 @@ def test_a_local_model_needs_no_network(model_folder, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *args, **_: tried.append(args) or [])
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: tried.append(address))
-    assert cli.main([*crashes.job("synthesize", model_folder, "job"), "--tune", "lora"]) in (0, 3, 4)
+    assert cli.main(
+        [word.replace("full", "lora") for word in crashes.job("synthesize", model_folder, "job")]
+    ) in (0, 3, 4)
     assert not tried

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from leakgauge.privacy.plan import Plan
 from leakgauge.training import defaults
-from leakgauge.training.gradients import Gradients
+from leakgauge.training.gradients.source import Gradients
 from leakgauge.training.loop import fit
 from leakgauge.training.optimizer import optimizer_for
 from leakgauge.training.recipe import SelfCheck

@@ -11,13 +11,14 @@ from leakgauge.auditing.attacks import attack_scores
 from leakgauge.auditing.combined import combined, transferred
 from leakgauge.auditing.controls import controls, copies
 from leakgauge.auditing.detection import ATTACK_ALPHA, detect
-from leakgauge.auditing.membership import examine
+from leakgauge.auditing.membership import attack_model
 from leakgauge.auditing.sample import Sample
 from leakgauge.data.clinical import clinical_records
 from leakgauge.data.general import general_text
-from leakgauge.lm.encode import encode
-from leakgauge.lm.score import score_pair
-from leakgauge.lm.stats import Passes
+from leakgauge.methods.checks import Control
+from leakgauge.models.encode import encode
+from leakgauge.models.score import score_pair
+from leakgauge.models.stats import Passes
 
 
 def sample_of(members, others, tokenizer):
@@ -59,7 +60,7 @@ def test_a_whole_audit_without_a_leak_raises_few_false_alarms(tokenizer):
     scores = attack_scores(passes, pool)
     for _ in range(40):
         sample = Sample(pool.units, generator.permutation(160) < 80, tokenizer)
-        found = examine(scores, passes, sample)[0]
+        found = attack_model(scores, passes, sample)[0]
         outcomes = {name: (generator.random(160) < 0.2).astype(np.int8) for name in "abcde"}
         extracted = any(row.leak for row in excess.compare(outcomes, None, sample.member).values())
         alarms.append(found.detection.detected or extracted or controls(sample, passes.base).confounded)
@@ -101,20 +102,37 @@ def test_copies_and_near_copies_across_the_split_are_counted(tokenizer):
     assert copies(sample_of(texts[:8], others, tokenizer)) == (1, 2)
 
 
-def test_the_gate_attacks_score_a_unit_without_looking_at_any_other(tokenizer):
+def attacks_that_look_at_other_units(tokenizer, plant=lambda attack: attack):
     texts = clinical_records(60, 0)
     control = sample_of(texts[:20], texts[20:40], tokenizer)
-    attack = transferred(passes_of(control), control)
+    attack = plant(transferred(passes_of(control), control))
 
-    def scores(sample):
-        passes = passes_of(sample)
-        gate = attack_scores(passes, sample) | {"transferred": attack(passes, sample)}
+    def scores(members, others):
+        passes = passes_of(sample := sample_of(members, others, tokenizer))
+        gate = Control(None, attack).gate_scores(passes, sample)
         return gate | {"combined": combined(gate, passes, sample)}
 
-    before = scores(sample_of(texts[40:50], texts[50:], tokenizer))
-    after = scores(sample_of(texts[40:50], [*texts[50:], " ".join(texts[40:44])], tokenizer))
-    moved = [name for name, values in before.items() if after[name][:20] != pytest.approx(values, abs=1e-4)]
-    assert moved == ["combined"]  # which is why the gate leaves it out
+    before, odd, moved = scores(texts[40:50], texts[50:]), "QZ " * 40, set()
+    # The new unit comes first, in the middle and last; as a member and as a non-member.
+    for place in (0, 10, 20):
+        added = [*texts[40 : 40 + place], odd, *texts[40 + place :]]
+        after = scores(added[: 10 + (place < 20)], added[10 + (place < 20) :])
+        for name, values in before.items():
+            if np.abs(np.delete(after[name], place) - values).max() > 1e-3 * values.std():
+                moved.add(name)
+    return moved
+
+
+def test_the_gate_attacks_score_a_unit_without_looking_at_any_other(tokenizer):
+    assert attacks_that_look_at_other_units(tokenizer) == {"combined"}  # which is why the gate leaves it out
+
+
+@pytest.mark.parametrize("mix", [lambda s: s - s.mean(), lambda s: s + np.roll(s, 1) / 100])
+def test_that_comparison_catches_a_shared_statistic_and_a_neighbours_trace(tokenizer, mix):
+    def plant(attack):
+        return lambda *arguments: mix(attack(*arguments)) / 1000  # a score's scale means nothing
+
+    assert "transferred" in attacks_that_look_at_other_units(tokenizer, plant)
 
 
 def test_the_combined_attack_sees_through_what_tuning_does_to_every_record(tokenizer):
@@ -127,6 +145,7 @@ def test_the_combined_attack_sees_through_what_tuning_does_to_every_record(token
     target = replace(base, log_prob=base.log_prob + shift + 0.3 * sample.member[base.record])
     passes = Passes(target, base, np.ones_like(shift))
     aucs = {
-        name: a.auc for name, a in examine(attack_scores(passes, sample), passes, sample)[0].attacks.items()
+        name: a.auc
+        for name, a in attack_model(attack_scores(passes, sample), passes, sample)[0].attacks.items()
     }
     assert aucs.pop("combined").low > 0.1 + max(auc.high for auc in aucs.values())

@@ -6,28 +6,34 @@ import json
 import re
 import shlex
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 import tiny
 
-from leakgauge import cli, settings
+from leakgauge import cli
+from leakgauge.commands import config
 from leakgauge.data.clinical import clinical_records
-from leakgauge.pipeline import commands
-from leakgauge.privacy import queries
+from leakgauge.options import flag
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 BLOCKS = {name: re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.S) for name, text in PAGES.items()}
-SMALL = {"steps": 8, "batch_size": 64, "learning_rate": 0.05, "max_length": 16, "max_chunks": 1, "probes": 0}
-SMALL |= {"public_count": True}
+WITH_OPTIONS = [
+    import_module(f"leakgauge.commands.{name.replace('-', '_')}")
+    for name in cli.COMMANDS
+    if name not in ("report", "verify")
+]
+SMALL = {"steps": 12, "batch_size": 64, "learning_rate": 0.05, "max_length": 16, "max_chunks": 1, "probes": 0}
+SMALL |= {"public_count": True, "lora_r": 16, "min_gain": 0}
 SMALL |= {"holdout": 0.5, "canary_count": 100, "no_baseline": True, "max_advantage": 0.9}
 
 
 def write_files():
-    texts = clinical_records(1200, 0)
+    texts = clinical_records(1800, 0)
     rows = [{"patient_id": f"P{i // 2}", "ward": "ab"[i % 2], "note": text} for i, text in enumerate(texts)]
-    tables = dict.fromkeys(("notes", "january"), rows[:600]) | {"february": rows[600:1200]}
+    tables = {"notes": rows[:600], "january": rows[600:1200], "february": rows[1200:]}
     for index, name in enumerate(
         ("train", "held_out", "synthetic", "target", "ref-1", "ref-2", "ref-3", "ref-4")
     ):
@@ -44,21 +50,19 @@ def write_files():
 
 @pytest.fixture
 def small(model_folder, shared_control, monkeypatch):
-    def resolve(command, options):
-        given = settings.resolve(command, options)  # as the page has them
+    def resolve(kind, keywords, *rest, **more):
+        given = config.resolve(kind, keywords, *rest, **more).model_dump()  # as the page has them
         own = SMALL | {"model": model_folder, "encoder": "none"}
-        own |= {"base": model_folder} if given.base else {}
-        own |= {"model": given.model} if Path(given.model).is_dir() else {}
-        own |= {"count": 40} if command == "synthesize" else {}
-        own |= {"max_length": 64, "max_chunks": 8} if command in ("plant", "audit") else {}
-        own |= {} if given.ladder else {"ladder": [given.epsilon / 2]}
-        return settings.resolve(
-            command, options | {k: v for k, v in own.items() if k in settings.OPTIONS[command]}
-        )
+        own |= {"base": model_folder} if given.get("base") else {}
+        own |= {"model": given["model"]} if Path(given["model"]).is_dir() else {}
+        own |= {"count": 40} if kind.__module__.endswith("synthesize") else {}
+        own |= {"max_length": 64, "max_chunks": 8} if kind.__module__.endswith(("plant", "audit")) else {}
+        own |= {} if given.get("ladder", True) else {"ladder": [given["epsilon"] * 0.9]}
+        return config.resolve(kind, keywords | {k: v for k, v in own.items() if k in kind.offered()})
 
-    monkeypatch.setattr(commands, "resolve", resolve)
-    # Some examples need a release, and a tiny random model may learn too little for one.
-    monkeypatch.setattr(queries, "noised_gain", lambda *_: 0.45)
+    for module in WITH_OPTIONS:
+        if "model" in module.CommandOptions.model_fields:
+            monkeypatch.setattr(module, "resolve", resolve)
     write_files()
     shutil.copytree(model_folder, "my-model")
     adapter = tiny.make_trainable(tiny.model("llama"), 2, 0).model
@@ -98,4 +102,4 @@ def test_links_lead_somewhere_and_every_option_is_described():
                 anchor,
             )
     described = set(re.findall(r"--[a-z-]+", "".join(PAGES.values())))
-    assert set(map(settings.flag, settings.Settings.model_fields)) <= described
+    assert {flag(name) for module in WITH_OPTIONS for name in module.CommandOptions.offered()} <= described

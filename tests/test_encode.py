@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from leakgauge import LeakgaugeError
 from leakgauge.data.records import Chat, Completion, Message
-from leakgauge.lm.batching import micro_batches
-from leakgauge.lm.encode import encode
-from leakgauge.lm.score import score
-from leakgauge.training.units import unit_of
+from leakgauge.models.batching import micro_batches
+from leakgauge.models.encode import encode
+from leakgauge.models.score import score
+from leakgauge.training.gradients.units import unit_of
 
 TURNS = [
     ("system", "Be brief."),

@@ -6,8 +6,8 @@ import tiny
 import torch
 from scipy import stats
 
-from leakgauge.lm import generate, products
-from leakgauge.lm.draw import Decoding, draw
+from leakgauge.models import generate, products
+from leakgauge.models.draw import Decoding, draw
 
 
 class Numbers:
@@ -44,7 +44,7 @@ def follows(used, claimed, device="cpu", by_column=False):
 )
 def test_draws_follow_the_sorted_nucleus(decoding, device, monkeypatch):
     assert follows(decoding, decoding, device)
-    monkeypatch.setattr("leakgauge.lm.logits._CACHED_COLUMNS", 50)  # the last block is short
+    monkeypatch.setattr("leakgauge.models.logits._CACHED_COLUMNS", 50)  # the last block is short
     assert follows(decoding, decoding, device, by_column=True)
 
 

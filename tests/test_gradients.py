@@ -11,19 +11,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import leakgauge
-from leakgauge.lm import logits, products
-from leakgauge.pipeline import prepare
+from leakgauge.distributed.training import SharedSum
+from leakgauge.methods import setup
+from leakgauge.models import logits, products
 from leakgauge.privacy import ghost
 from leakgauge.privacy.mechanism import Mechanism, clipped_sum
 from leakgauge.privacy.plan import Plan
 from leakgauge.privacy.randomness import SecretStream
-from leakgauge.training import fast, memory, packing, taps
-from leakgauge.training import gradients as gradients_module
-from leakgauge.training.gradients import Gradients
+from leakgauge.training import memory
+from leakgauge.training.gradients import fast, hooks, packing
+from leakgauge.training.gradients import source as gradients_module
+from leakgauge.training.gradients.selfcheck import self_check
+from leakgauge.training.gradients.source import Gradients
+from leakgauge.training.gradients.units import length, unit_of
 from leakgauge.training.recipe import SelfCheck
-from leakgauge.training.selfcheck import self_check
-from leakgauge.training.team import Team
-from leakgauge.training.units import length, unit_of
 
 FAST = SelfCheck("fast", "fp32")
 LENGTHS = [60, 23, 23, 9, 2]
@@ -125,7 +126,7 @@ def test_micro_batches_follow_the_memory(room, recompute, model_folder, monkeypa
         seen.append((sum(map(length, batch)), subject.recompute))
         return real(subject, batch, bf16)
 
-    monkeypatch.setattr(prepare, "room_on", lambda _: room)
+    monkeypatch.setattr(setup, "room_on", lambda _: room)
     monkeypatch.setattr(gradients_module, "fast_gradients", spy)
     leakgauge.train(
         tiny.RECORDS[:99], model=model_folder, steps=1, batch_size=99, max_length=17, max_chunks=1
@@ -157,7 +158,7 @@ def test_products_through_onednn_match_the_oracle_and_are_self_checked(
     def error():
         total, gradients = subject.new_gradient(), Gradients(subject, users, FAST)
         plan = Plan(1, 1, 1, 1e6, 1, "uls", 4)
-        Mechanism(plan, gradients.sizes, None, Team(gradients)).step(gradients, total)
+        Mechanism(plan, gradients.sizes, None, SharedSum(gradients)).step(gradients, total)
         return (total - expected).norm() / expected.norm()
 
     monkeypatch.setattr(SecretStream, "normals", lambda _, count, device: torch.zeros(count).double())
@@ -187,8 +188,8 @@ def attend_across_records(monkeypatch):
 
 
 def forget_biases(monkeypatch):
-    real = taps.layer_uses
-    monkeypatch.setattr(taps, "layer_uses", lambda *args: real(*args)[:1])
+    real = hooks.layer_uses
+    monkeypatch.setattr(hooks, "layer_uses", lambda *args: real(*args)[:1])
 
 
 def ignore_the_loss_mask(monkeypatch):
@@ -226,9 +227,9 @@ def test_the_self_check_tests_fresh_adapters_and_leaves_them_fresh(monkeypatch):
     before = [parameter.clone() for parameter in subject.spans]
     assert self_check(subject, PROBES, False, 128).path == "fast"
     assert all(map(torch.equal, before, subject.spans))
-    real = taps.layer_uses  # a fault in A's gradient alone, which is zero while B is
+    real = hooks.layer_uses  # a fault in A's gradient alone, which is zero while B is
     monkeypatch.setattr(
-        taps,
+        hooks,
         "layer_uses",
         lambda layer, lay, x, g: real(layer, lay, x, g * (2 if layer.out_features == 2 else 1)),
     )

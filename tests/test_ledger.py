@@ -9,12 +9,12 @@ import pytest
 import tiny
 
 import leakgauge
-from leakgauge import LeakgaugeError, store
+from leakgauge import LeakgaugeError
 from leakgauge.data.clinical import clinical_records
 from leakgauge.data.shapes import load_records
-from leakgauge.ledger import Ledger
-from leakgauge.pipeline import stages
+from leakgauge.methods import tuning
 from leakgauge.privacy import queries
+from leakgauge.session.ledger import Ledger
 
 TEXTS = clinical_records(60, 0)
 
@@ -70,7 +70,7 @@ def test_a_run_is_charged_before_it_trains_and_once_if_interrupted(train, monkey
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(stages, "fit", interrupt)
+        patch.setattr(tuning, "fit", interrupt)
         train("a")
     charged = total()
     assert charged.epsilon == pytest.approx(2, abs=0.01)
@@ -81,7 +81,10 @@ def test_a_run_is_charged_before_it_trains_and_once_if_interrupted(train, monkey
 def test_a_result_that_is_drawn_again_is_charged_again(train, pattern, extra):
     before = train("a").ledger.epsilon
     shutil.rmtree(next(Path("a/private/stages").glob(pattern)))
-    assert train("a").ledger.epsilon >= before + extra - 0.01
+    with pytest.raises(LeakgaugeError, match=r"was drawn before.*--spend-again"):
+        train("a")
+    assert total().epsilon == before
+    assert train("a", spend_again=True).ledger.epsilon >= before + extra - 0.01
 
 
 @pytest.fixture
@@ -94,7 +97,7 @@ def test_a_count_that_is_drawn_again_is_charged_even_if_it_comes_out_the_same(tr
     before = train("a").ledger.epsilon
     shutil.rmtree(next(Path("a/private/stages").glob("census-*")))
     for _ in range(2):
-        assert train("a").ledger.epsilon == pytest.approx(before + 0.1)
+        assert train("a", spend_again=True).ledger.epsilon == pytest.approx(before + 0.1)
 
 
 def test_each_fruitless_selection_of_labels_is_charged(model_folder, no_count_noise):
@@ -103,21 +106,11 @@ def test_each_fruitless_selection_of_labels_is_charged(model_folder, no_count_no
     totals = []
     for _ in range(3):
         with pytest.raises(LeakgaugeError, match="no label is common enough"):
-            leakgauge.synthesize(rows, **options)
+            leakgauge.synthesize(rows, spend_again=True, **options)
         totals.append(total().epsilon)
         shutil.rmtree(next(Path("a/private/stages").glob("labels-*")))
     assert totals[0] > 0
     assert totals == pytest.approx([totals[0] * draws for draws in (1, 2, 3)])
-
-
-def test_a_count_stored_without_a_serial_is_known_by_its_value(train, state):
-    before = train("a").ledger
-    stage = next(Path("a/private/stages").glob("census-*"))
-    next(stage.glob("serial-*")).unlink()
-    stored = json.loads((state / "ledger.json").read_text())
-    stored["entries"][0]["used"] = {"census": store.digest(json.loads((stage / "value.json").read_text()))}
-    (state / "ledger.json").write_text(json.dumps(stored))
-    assert train("a").ledger == before
 
 
 def test_a_redrawn_model_that_the_budget_cannot_pay_for_is_never_released(train):
@@ -125,7 +118,7 @@ def test_a_redrawn_model_that_the_budget_cannot_pay_for_is_never_released(train)
     shutil.rmtree(next(Path("a/private/stages").glob("model-*")))
     for _ in range(2):
         with pytest.raises(LeakgaugeError, match="would be passed"):
-            train("a", budget=3)
+            train("a", budget=3, spend_again=True)
     assert Path("a/release/model/adapter_model.safetensors").read_bytes() == released
 
 
@@ -188,7 +181,7 @@ def test_a_ledger_that_cannot_be_read_stops_the_run_and_is_kept(train, state, na
 
 RACER = """
 import pathlib, sys, time
-from leakgauge import ledger
+from leakgauge.session import ledger
 write = ledger._write
 ledger._write = lambda entries: (time.sleep(0.5), write(entries))  # time for all to check, but for the lock
 print(flush=True)

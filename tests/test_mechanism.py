@@ -17,13 +17,13 @@ import tiny
 import torch
 from scipy import stats
 
-from leakgauge.lm.products import training_products
+from leakgauge.models.products import training_products
 from leakgauge.privacy import ghost, mechanism
 from leakgauge.privacy.mechanism import Mechanism, clipped_sum
 from leakgauge.privacy.plan import Plan
 from leakgauge.privacy.randomness import SecretStream, to_normals
-from leakgauge.training import fast
-from leakgauge.training.gradients import Gradients
+from leakgauge.training.gradients import fast
+from leakgauge.training.gradients.source import Gradients
 from leakgauge.training.loop import fit
 from leakgauge.training.optimizer import NoiseScaledDescent
 from leakgauge.training.recipe import SelfCheck

@@ -1,6 +1,5 @@
-"""Several ranks on this machine, forked with the variables that torchrun would set."""
+"""Several ranks on this machine, with the variables that torchrun would set."""
 
-import multiprocessing
 import os
 import signal
 import socket
@@ -13,19 +12,19 @@ import pytest
 import tiny
 import torch
 
-from leakgauge import ranks
-from leakgauge.lm.draw import Decoding
-from leakgauge.lm.generate import sample
-from leakgauge.lm.score import score_pair
+from leakgauge.distributed import ranks, training
+from leakgauge.models.draw import Decoding
+from leakgauge.models.generate import sample
+from leakgauge.models.score import score_pair
 from leakgauge.privacy.plan import Plan
 from leakgauge.privacy.randomness import SecretStream
-from leakgauge.training import checkpoint, team
-from leakgauge.training.gradients import Gradients
+from leakgauge.training import checkpoint
+from leakgauge.training.gradients.source import Gradients
 from leakgauge.training.loop import fit
 from leakgauge.training.optimizer import NoiseScaledDescent
 from leakgauge.training.recipe import Ordinary, SelfCheck
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA does not survive a fork")
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the ranks would share one GPU")
 USERS = [tiny.examples([5 + user, 9, 3][: 1 + user % 3], user) for user in range(14)]
 
 
@@ -36,19 +35,17 @@ def environments(size):
             "MASTER_PORT": str(free.getsockname()[1]),
             "WORLD_SIZE": str(size),
         }
-    return [partial(os.environ.update, shared, RANK=str(rank)) for rank in range(size)]
+    return [lambda rank=rank: os.environ.update(shared, RANK=str(rank)) for rank in range(size)]
 
 
-def on_ranks(size, function):
+def on_ranks(size, function, *plants):
     def main(enter):
         enter()
+        for plant in plants:
+            plant(pytest.MonkeyPatch())
         ranks.lead(lambda: torch.save(function(), "result.pt"))
 
-    processes = [
-        multiprocessing.get_context("fork").Process(target=main, args=[e]) for e in environments(size)
-    ]
-    for process in processes:
-        process.start()
+    processes = [crashes.spawn(partial(main, enter)) for enter in environments(size)]
     assert list(map(crashes.finish, processes)) == [0] * size
     return torch.load("result.pt", weights_only=False)
 
@@ -69,8 +66,12 @@ def updates(plan, rank=None, cell_size=None):
     return torch.stack(seen)
 
 
-def sums_agree(size, monkeypatch):
-    monkeypatch.setattr(SecretStream, "normals", lambda _, count, device: torch.zeros(count).double())
+def no_noise(patch):
+    patch.setattr(SecretStream, "normals", lambda _, count, device: torch.zeros(count).double())
+
+
+def sums_agree(size, monkeypatch, *plants):
+    no_noise(monkeypatch)
     cases = [
         (Plan(1, 1, 3, 0.5, 14, "uls", 3),),
         (Plan(1, 1, 3, 0.5, 14, "els", 2), 2, 1),  # whole cells are dealt out, some of them empty
@@ -80,7 +81,10 @@ def sums_agree(size, monkeypatch):
     def run():
         return [updates(*case) for case in cases]
 
-    return all((a - b).norm() < 1e-3 * b.norm() for a, b in zip(on_ranks(size, run), run(), strict=True))
+    return all(
+        (a - b).norm() < 1e-3 * b.norm()
+        for a, b in zip(on_ranks(size, run, no_noise, *plants), run(), strict=True)
+    )
 
 
 @pytest.mark.parametrize("size", [2, 3])
@@ -89,28 +93,33 @@ def test_the_noiseless_sum_is_one_processs(size, monkeypatch):
 
 
 def test_ranks_agree_through_onednn_too(onednn, monkeypatch):
-    assert sums_agree(2, monkeypatch)
+    assert sums_agree(2, monkeypatch, tiny.through_onednn)
 
 
-def test_that_comparison_catches_units_on_two_ranks_and_stale_weights(monkeypatch):
-    real = team._add_share
-    with monkeypatch.context() as patch:
-        patch.setattr(team, "slice", lambda *_: slice(None), raising=False)
-        assert not sums_agree(2, patch)
-    monkeypatch.setattr(team, "_add_share", stale_share)
-    monkeypatch.setattr(stale_share, "real", real, raising=False)
-    assert not sums_agree(2, monkeypatch)
+def units_on_every_rank(patch):
+    patch.setattr(training, "slice", lambda *_: slice(None), raising=False)
 
 
-def stale_share(add, cells, gradients, total):
-    before = [weight.clone() for weight in gradients.trainable.spans]
+def stale_weights(patch):
+    real = training._add_share
 
-    def stale(*args):
-        for weight, old in zip(gradients.trainable.spans, before, strict=True):
-            weight.data.copy_(old)
-        add(*args)
+    def add_share(add, cells, gradients, total):
+        before = [weight.clone() for weight in gradients.spans]
 
-    stale_share.real(stale, cells, gradients, total)
+        def stale(*args):
+            for weight, old in zip(gradients.spans, before, strict=True):
+                weight.data.copy_(old)
+            add(*args)
+
+        real(stale, cells, gradients, total)
+
+    if int(os.environ["RANK"]):  # rank 0 sends the task by its name
+        patch.setattr(training, "_add_share", add_share)
+
+
+@pytest.mark.parametrize("plant", [units_on_every_rank, stale_weights])
+def test_that_comparison_catches_a_planted_fault(plant, monkeypatch):
+    assert not sums_agree(2, monkeypatch, plant)
 
 
 @pytest.mark.parametrize("size", [2, 3])
@@ -143,19 +152,19 @@ def test_a_killed_rank_ends_the_job_which_resumes_at_another_size(model_folder, 
 
     def dies(enter):
         calls, real = iter(range(10**6)), ranks.add_up
-        # After the positive control, and within the private model's training.
+        # After the rehearsal and the positive control, and within the private model's training.
         ranks.add_up = lambda total: (
             os.kill(os.getpid(), signal.SIGKILL) if next(calls) == last else real(total)
         )
         enter()
 
-    last = 24 * len(list(finished[1].report.parent.glob("stages/control-*"))) + 4
+    last = 24 * len(list(finished[1].report.parent.glob("stages/control-*"))) + 2 + 4
     first, second, third = environments(3)
     started = [crashes.start(argv, enter, 0) for enter in (first, second, partial(dies, third))]
     assert list(map(crashes.finish, started)) == [1, 0, -signal.SIGKILL]
     assert "another rank has stopped" in Path("job/log").read_text()
     (saved,) = Path("job/out/private/checkpoints").iterdir()
-    assert checkpoint.load_file(saved)["0.step"] == 4
+    assert checkpoint.load_file(saved)["done"] == 4
     assert list(map(crashes.finish, [crashes.start(argv, enter) for enter in environments(2)])) == [0, 0]
     assert Path("job/log").read_text().count('"synthetic": "') == 1
     crashes.check_recovery(argv)

@@ -1,5 +1,6 @@
 """What a privacy officer gets: the release's documents, the policy and `verify`."""
 
+import html
 import json
 import re
 import shutil
@@ -14,9 +15,9 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 import leakgauge
-from leakgauge import LeakgaugeError, store
+from leakgauge import LeakgaugeError, storage
 from leakgauge.data.clinical import clinical_records
-from leakgauge.reporting.evidence import schema
+from leakgauge.release.evidence import schema
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,7 @@ def edit(path, change):
 
 
 def reseal(root):
-    files = store.digests(root)
+    files = storage.digests(root)
     del files["manifest.json"]
     edit(root / "manifest.json", lambda manifest: manifest.update(files=files))
 
@@ -52,7 +53,7 @@ def test_the_documents_validate_and_the_release_verifies(release):
     assert validator.validate_str(bom) is None
     assert validator.validate_str(bom.replace("self-supervised", "private")) is not None
     result = leakgauge.verify(release)
-    assert (result.verdict, result.files) == ("pass", len(store.digests(release)) - 1)
+    assert (result.verdict, result.files) == ("pass", len(storage.digests(release)) - 1)
     assert result.epsilon == pytest.approx(result.guarantee.epsilon, rel=1e-3)
     assert "cannot prove" in str(result)
     words = (release / "report.html").read_text() + (release / "README.md").read_text()
@@ -97,6 +98,7 @@ def test_a_changed_added_or_missing_file_is_named(finished, tamper, problem):
     ("place", "value", "problem"),
     [
         ("guarantee.epsilon", 7.0, "The plan costs epsilon"),
+        ("guarantee.spends.2.event.steps", 40, "The plan costs epsilon"),
         ("guarantee.rungs.0.plan.steps", 40, "The plan costs epsilon"),
         ("guarantee.rungs.0.plan.sampling_rate", 2, "cannot be read"),
         ("guarantee.rungs.0.proved.advantage", 0.01, "more private than its plan proves"),
@@ -150,7 +152,7 @@ def test_the_policy_is_stored_before_training_and_a_change_since_the_plan_shows(
     assert planned.policy_digest in planned.report.read_text()
     assert "This is a plan" in planned.report.read_text()
     assert (planned.ledger.runs, Path("a/release").exists()) == (0, False)
-    monkeypatch.setattr("leakgauge.pipeline.stages.fit_model", None)
+    monkeypatch.setattr("leakgauge.methods.tuning.fit_model", None)
     with pytest.raises(TypeError):
         leakgauge.run(records, **options, min_gain=0.05, holdout=0.5)
     page = leakgauge.plan(records, **options, min_gain=0.02).report.read_text()
@@ -158,23 +160,11 @@ def test_the_policy_is_stored_before_training_and_a_change_since_the_plan_shows(
     assert "Changed after training began: min_gain was 0.05, and is 0.02" in page
 
 
-def test_a_folder_and_a_release_of_0_2_open(finished):
+def test_a_release_without_a_manifest_is_never_a_pass(finished):
     root = shutil.copytree(finished[0]["out"], Path("old"))
-    for name in (
-        "manifest.json",
-        "report.json",
-        "report.html",
-        "report.schema.json",
-        "README.md",
-        "bom.cdx.json",
-    ):
-        (root / "release" / name).unlink()
-    (root / "private/policies.json").unlink()
-    edit(root / "release/guarantee.json", lambda value: value["guarantee"].pop("labels"))
-    edit(root / "private/report.json", lambda value: [value.pop(key) for key in ("evidence", "fingerprint")])
-    page = leakgauge.report(root).report.read_text()
-    assert "no policy was stored before training" in page
-    assert "acceptable zone" in page
+    for path in (root / "release").glob("*.*"):
+        if path.name != "guarantee.json":
+            path.unlink()
     assert leakgauge.verify(root).verdict == "inconclusive"
     (root / "release/model/config.json").write_text("{}")
     assert leakgauge.verify(root).verdict == "fail"
@@ -182,7 +172,8 @@ def test_a_folder_and_a_release_of_0_2_open(finished):
         leakgauge.verify("old/private")
 
 
-def test_a_result_shows_in_a_notebook_as_text(synthesized):
-    shown = synthesized[1]._repr_html_()
-    assert "PASS" in shown
-    assert "<i>" not in shown and tiny.MARKUP not in shown
+def test_a_result_shows_in_a_notebook_as_text(model_folder):
+    planned = leakgauge.plan([{tiny.MARKUP: text} for text in clinical_records(20, 0)], model=model_folder)
+    assert tiny.MARKUP in str(planned)
+    assert html.escape(tiny.MARKUP) in planned._repr_html_()
+    assert "<img" not in planned._repr_html_()

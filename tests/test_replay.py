@@ -11,9 +11,11 @@ import torch
 
 import leakgauge
 from leakgauge.data.clinical import clinical_records
-from leakgauge.pipeline import checks, loop
+from leakgauge.methods import checks
 from leakgauge.privacy import census, queries
 from leakgauge.privacy.mechanism import Mechanism
+from leakgauge.privacy.noised import Declared
+from leakgauge.workflow import run
 
 pytestmark = pytest.mark.usefixtures("shared_control")
 SECRET = "Zyxwv"
@@ -51,7 +53,7 @@ def neighbours_replay_alike(method, model_folder, monkeypatch):
         rows, added = [{"text": text} for text in clinical_records(199, 0)], [{"text": LONG}]
     # The canary check's coins and noise are part of what is replayed. It sees no private record.
     real, drawn = checks.canary_check, {}
-    monkeypatch.setattr(checks, "canary_check", lambda *args: drawn.setdefault(args[-1], real(*args)))
+    monkeypatch.setattr(checks, "canary_check", lambda *args: drawn.setdefault(args[-2], real(*args)))
     first = replay(rows, "a", monkeypatch, **options)
     return first[0], first == replay([*added, *rows], "b", monkeypatch, **options)
 
@@ -81,13 +83,14 @@ def use_the_exact_label_counts(monkeypatch):
 
 
 def release_the_token_count(monkeypatch):
-    real = loop.decide
+    real = run.decide
 
-    def decide(folder, job, *args):
-        found = real(folder, job, *args)
-        return replace(found, evidence=replace(found.evidence, summary=(str(job.summary.tokens),)))
+    def decide(job, *args):
+        decision, tokens = real(job, *args), job.session._records.summary.tokens
+        base = Declared(replace(decision.release.base.value, revision=str(tokens)))
+        return replace(decision, release=replace(decision.release, base=base))
 
-    monkeypatch.setattr(loop, "decide", decide)
+    monkeypatch.setattr(run, "decide", decide)
 
 
 @pytest.mark.parametrize(

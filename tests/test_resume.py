@@ -5,13 +5,10 @@ from pathlib import Path
 
 import pytest
 import tiny
-import torch
-from safetensors.torch import save_file
 
 import leakgauge
 from leakgauge.privacy.mechanism import Mechanism
-from leakgauge.privacy.plan import Plan
-from leakgauge.training import checkpoint, loop
+from leakgauge.training import loop
 
 
 @pytest.fixture
@@ -58,16 +55,6 @@ def test_a_private_run_resumes_with_fresh_noise_within_its_plan_and_its_charge(t
     result, steps, weights = train("a")
     assert (steps, allowed, result.guarantee.rungs[0].plan.steps) == (4, [4], 7)
     assert result.ledger.epsilon == pytest.approx(result.guarantee.epsilon)
-    twin, _, other_weights = train("copy")
+    twin, _, other_weights = train("copy", spend_again=True)
     assert (twin.guarantee, twin.ledger.runs) == (result.guarantee, 2)
     assert weights != other_weights
-
-
-def test_a_private_checkpoint_with_adams_state_resumes(tmp_path):
-    """As releases up to 0.3.0 stored it."""
-    stored = {"weight": torch.arange(3.0), "step": torch.tensor(5.0)}
-    stored |= {name: torch.ones(3) for name in ("exp_avg", "exp_avg_sq")}
-    save_file({f"0.{name}": tensor for name, tensor in stored.items()}, tmp_path / "saved")
-    weight = torch.nn.Parameter(torch.zeros(3))
-    assert checkpoint.restore(tmp_path / "saved", loop.optimizer_for(Plan(1, 1, 9, 1, 1), [weight], 1)) == 5
-    assert weight.tolist() == [0, 1, 2]

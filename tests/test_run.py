@@ -15,12 +15,14 @@ from peft import AutoPeftModelForCausalLM
 from tiny import QUICK, RECORDS, SECRET
 
 import leakgauge
-from leakgauge import LeakgaugeError, store
+from leakgauge import LeakgaugeError, storage
 from leakgauge.auditing import extraction
 from leakgauge.data.clinical import clinical_records
-from leakgauge.pipeline import prepare, stages
+from leakgauge.data.shapes import load_records
+from leakgauge.methods import scoring, setup, tuning
 from leakgauge.privacy import queries
 from leakgauge.privacy.randomness import SecretStream
+from leakgauge.session.folder import open_run
 from leakgauge.training.recipe import Ordinary
 
 
@@ -28,7 +30,7 @@ from leakgauge.training.recipe import Ordinary
 def copied(finished):
     options, _ = finished
     shutil.copytree(options["out"], "copy")
-    return options | {"out": "copy"}
+    return options | {"out": "copy", "spend_again": True}
 
 
 def test_the_loop_stops_at_the_first_pass_and_charges_every_rung(finished):
@@ -47,9 +49,11 @@ def test_the_release_is_the_audited_model_and_loads_in_plain_transformers(finish
     model = transformers.AutoModelForCausalLM.from_pretrained(result.release / "model")
     tokenizer = transformers.AutoTokenizer.from_pretrained(result.release / "model")
     assert model.get_input_embeddings().weight is model.get_output_embeddings().weight
-    (split,) = options["out"].glob("private/stages/split-*/*")
-    held_out = np.flatnonzero(stages.load_file(split)["held_out"])
-    ids = torch.tensor([tokenizer("<eos>" + RECORDS[i]["<b>note</b>"]).input_ids[:16] for i in held_out])
+    (split,) = options["out"].glob("private/stages/split-*/split.*")
+    held_out = np.flatnonzero(scoring.load_file(split)["held_out"])
+    data = load_records(RECORDS)
+    texts = [text for _, text in sorted(zip(data.row_digests, data.records, strict=True))]
+    ids = torch.tensor([tokenizer("<eos>" + texts[i]).input_ids[:16] for i in held_out])
     with torch.no_grad():
         perplexity = float(model(ids, labels=ids).loss.exp())
     assert perplexity == pytest.approx(result.trials[1].perplexity.value, rel=1e-3)
@@ -73,15 +77,15 @@ def test_the_report_stands_alone_escapes_names_and_can_be_rebuilt(finished, copi
     assert "src=" not in page.replace(html.escape(tiny.MARKUP), "")  # the purpose, shown as text
     assert f"&lt;b&gt;{SECRET}" in re.sub("<[^>]*>", "", page)  # the most exposed records
     assert SECRET not in result.report.with_suffix(".json").read_text() + str(result)
-    assert store.read_json(result.report.with_suffix(".json"), type(result)) == result
+    assert storage.read_json(result.report.with_suffix(".json"), type(result)) == result
     Path("copy/private/report.html").unlink()
     assert leakgauge.report("copy").report.read_text() == page
 
 
 def test_a_repeat_or_a_new_limit_trains_scores_and_draws_nothing(finished, copied, monkeypatch):
     for owner, name in (
-        (stages, "fit"),
-        (stages, "score_pair"),
+        (tuning, "fit"),
+        (scoring, "score_pair"),
         (extraction, "probe"),
         (SecretStream, "words"),
     ):
@@ -101,7 +105,8 @@ def test_changed_data_reuses_nothing_but_the_positive_control(copied):
     leakgauge.run([{"<b>note</b>": "Another record."}, *RECORDS[1:]], **copied)
     added = set(Path("copy/private/stages").iterdir()) - before
     fresh, first = (
-        [p for p in paths if not p.name.startswith(("control", "canaries"))] for paths in (added, before)
+        [p for p in paths if not p.name.startswith(("control", "canaries", "rehearsal"))]
+        for paths in (added, before)
     )
     assert len(fresh) == len(first)
 
@@ -114,15 +119,15 @@ def test_a_sweep_trains_every_rung(copied):
 
 def test_no_rung_takes_its_batch_shapes_from_memory_that_private_records_have_used(copied, monkeypatch):
     """As on a GPU, whose free memory depends on the shapes that it has computed on."""
-    used, budgets, real = [], [], stages.Gradients
+    used, budgets, real = [], [], tuning.Gradients
 
     def gradients(trainable, units, check, budget):
         used.append(1_000_000)
         budgets.append(budget)
         return real(trainable, units, check, budget)
 
-    monkeypatch.setattr(stages, "Gradients", gradients)
-    monkeypatch.setattr(prepare, "room_on", lambda _: 8_000_000 - sum(used))
+    monkeypatch.setattr(tuning, "Gradients", gradients)
+    monkeypatch.setattr(setup, "room_on", lambda _: 8_000_000 - sum(used))
     leakgauge.run(RECORDS[:100], **copied | {"steps": 1}, sweep=True, no_baseline=True)
     assert 16 < budgets[0] == budgets[1] < 512
 
@@ -139,7 +144,7 @@ def test_an_idle_model_fails_and_the_earlier_release_is_withdrawn(copied):
 
 
 def test_an_unaudited_release_does_not_inherit_an_earlier_verdict(copied):
-    leakgauge.train(clinical_records(20, 0), model=copied["model"], out="copy")
+    leakgauge.train(clinical_records(20, 0), model=copied["model"], out="copy", spend_again=True)
     assert Path("copy/release/model/adapter_config.json").exists()
     assert Path("copy/private/earlier/1/report.html").exists()
     with pytest.raises(LeakgaugeError, match="not the folder of a finished run"):
@@ -151,7 +156,7 @@ def test_a_diverged_baseline_decides_nothing_but_a_diverged_model_is_refused(cop
         next(iter(gradients.trainable.spans)).data.fill_(torch.nan)
         return 1.0
 
-    monkeypatch.setattr(stages, "fit", diverge)
+    monkeypatch.setattr(tuning, "fit", diverge)
     shutil.rmtree(next(Path("copy/private/stages").glob("baseline-*")))
     result = leakgauge.run(RECORDS, **copied)
     assert result.verdict == "pass"
@@ -161,13 +166,13 @@ def test_a_diverged_baseline_decides_nothing_but_a_diverged_model_is_refused(cop
 
 
 def test_a_trainer_that_leaks_is_caught_and_blocked(model_folder, monkeypatch):
-    real = stages.fit
+    real = tuning.fit
     plain = Ordinary(batch_size=50, steps=500, seed=0)
 
     def fit(gradients, plan, rate, label, *rest):
         return real(gradients, *((plain, 0.01) if "epsilon" in label else (plan, rate)), label, *rest)
 
-    monkeypatch.setattr(stages, "fit", fit)
+    monkeypatch.setattr(tuning, "fit", fit)
     generator = np.random.default_rng(0)
     secrets = ["".join(generator.choice(list("QXZJKVWY0123456789"), 8)) for _ in range(500)]
     options = QUICK | {"model": model_folder, "no_baseline": True, "public_count": True}
@@ -251,12 +256,12 @@ def test_the_demo_sets_its_figures_beside_the_papers(model_folder, monkeypatch):
 
 
 def test_a_folder_that_is_busy_foreign_or_newer_is_refused_untouched():
-    with store.open_run(Path("a")), pytest.raises(LeakgaugeError, match="another"), store.open_run(Path("a")):
+    with open_run(Path("a")), pytest.raises(LeakgaugeError, match="another"), open_run(Path("a")):
         pass
     Path("a/leakgauge.json").write_text(json.dumps({"format_version": 99}))
-    with pytest.raises(LeakgaugeError, match="newer"), store.open_run(Path("a")):
+    with pytest.raises(LeakgaugeError, match="newer"), open_run(Path("a")):
         pass
-    with pytest.raises(LeakgaugeError, match="did not write"), store.open_run(Path()):
+    with pytest.raises(LeakgaugeError, match="did not write"), open_run(Path()):
         pass
     assert list(Path().iterdir()) == [Path("a")]
 
@@ -266,8 +271,8 @@ def test_an_interrupted_stage_is_built_again():
         (stage / "half").touch()
         raise KeyboardInterrupt
 
-    with store.open_run(Path("a")) as folder:
+    with open_run(Path("a")) as folder:
         with pytest.raises(KeyboardInterrupt):
-            folder.stage("s", 1, crash)
-        built = folder.stage("s", 1, lambda stage: (stage / "whole").touch())
-    assert [path.name for path in built.iterdir()] == ["whole"]
+            folder.stage("s", {}, crash)
+        built = folder.stage("s", {}, lambda stage: (stage / "whole").touch())
+    assert {path.name for path in built.iterdir()} == {"whole", "digests.json"}

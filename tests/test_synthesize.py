@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import leakgauge
-from leakgauge import LeakgaugeError, UsageError, store
+from leakgauge import LeakgaugeError, UsageError
 from leakgauge.auditing.text.canaries import at_perplexity, likelihoods
 from leakgauge.data.cells import ALPACA, SHAREGPT, cells_of
 from leakgauge.data.labelled import Labelled, flatten, unflatten
@@ -23,14 +23,15 @@ from leakgauge.data.records import Chat, Completion, Message
 from leakgauge.data.shapes import load_records
 from leakgauge.data.table import Format
 from leakgauge.data.write import write_rows
-from leakgauge.lm.classify import tuned_classifier
-from leakgauge.lm.encode import encode
-from leakgauge.pipeline import generation, stages
-from leakgauge.pipeline.prepare import open_setup
+from leakgauge.methods import generation, scoring, tuning
+from leakgauge.methods.setup import open_setup
+from leakgauge.models.classify import tuned_classifier
+from leakgauge.models.encode import encode
+from leakgauge.options import Synthesis
 from leakgauge.privacy import accounting, queries
 from leakgauge.privacy.budget import label_plan
 from leakgauge.privacy.randomness import SecretStream
-from leakgauge.settings import Settings
+from leakgauge.session.folder import open_run
 
 CHAT = Chat((Message("system", "Be kind"), Message("user", "Hi\n\nthere"), Message("assistant", "Hello")))
 
@@ -44,7 +45,7 @@ def test_the_release_is_text_in_the_inputs_format_and_the_labels_are_paid_for(sy
     assert set(counts) == {tiny.MARKUP, "b"}  # not the label that one record alone has
     assert counts["b"] == pytest.approx(40, abs=8)
     guarantee = result.guarantee
-    models = accounting.epsilon([guarantee.rungs[0].plan.event, guarantee.gauges.event], guarantee.rest[1])
+    models = accounting.epsilon([guarantee.rungs[0].plan.event, guarantee.gauges.spend.event], 0.89e-7)
     assert guarantee.epsilon == pytest.approx(models + guarantee.count.epsilon + 0.5)
     assert result.run.ledger.epsilon == pytest.approx(guarantee.epsilon)
     assert not (result.release / "model").exists()
@@ -63,7 +64,7 @@ def test_more_text_costs_no_training_and_no_epsilon(synthesized, monkeypatch):
     options, first = synthesized
     shutil.copytree(options["out"], "copy")
     assert leakgauge.report("copy").report.read_text() == first.report.read_text()
-    monkeypatch.setattr(stages, "fit", None)
+    monkeypatch.setattr(tuning, "fit", None)
     monkeypatch.setattr(SecretStream, "words", None)
     result = leakgauge.synthesize(**options | {"out": "copy", "count": 7, "encoder": None})
     assert (result.records, result.guarantee, result.run.ledger.runs) == (7, first.guarantee, 1)
@@ -101,14 +102,14 @@ def test_an_ordinary_pipeline_echoes_its_canaries_and_releases_nothing(model_fol
     assert not Path("leakgauge-run-synthetic/release").exists()
     assert min(result.echo.attacks[name].auc.low for name in ("model", "rare_ngrams")) > 0.6
     assert {row["y"] for row in load_records(result.synthetic).rows} == {0, 1}
-    monkeypatch.setattr(stages, "fit", None)
+    monkeypatch.setattr(tuning, "fit", None)
     monkeypatch.setattr(generation, "sample", None)
     assert leakgauge.synthesize(rows, no_privacy=True, **options).echo == result.echo
 
 
 def test_a_label_that_one_unit_has_passes_less_often_than_its_delta_allows():
     plan = label_plan(8, 0.01, declared=False)
-    assert accounting.gaussian_epsilon(plan.noise_multiplier, plan.delta / 2) <= plan.epsilon
+    assert accounting.gaussian_epsilon(plan.spend.event, plan.delta / 2) <= plan.epsilon
     assert stats.norm.sf(plan.threshold, 1, plan.noise_multiplier) == pytest.approx(plan.delta / 2)
     noised = queries.noised_labels([*["z"] * 500, *map(str, range(4000)), *["a"] * 500], (), plan)
     assert list(noised)[-2:] == ["a", "z"]
@@ -135,9 +136,11 @@ def test_shares_add_up(counts, total):
 
 @pytest.mark.parametrize("shape", ["text", "prompt and completion", "messages"])
 def test_every_sample_has_the_inputs_shape_even_from_a_model_that_knows_none(shape, model_folder):
-    setup = open_setup(Settings(model=model_folder, max_length=24))
-    with store.open_run(Path("a")) as folder:
-        corpus = generation.corpus(folder, setup, stages.Tuned(str(model_folder), ""), {"x": 4, "": 2}, shape)
+    setup = open_setup(Synthesis(model=model_folder, max_length=24))
+    with open_run(Path("a")) as folder:
+        corpus = generation.corpus(
+            folder, setup, setup.options, scoring.Tuned(str(model_folder), ""), {"x": 4, "": 2}, shape
+        )
     assert [record.label for record in corpus] == ["x", "", "x", "x", "", "x"]
     kind = {"text": str, "prompt and completion": Completion, "messages": Chat}[shape]
     assert all(isinstance(unflatten(record.text, shape), kind) for record in corpus)
@@ -175,7 +178,7 @@ def test_a_generated_formula_stays_text():
 
 @pytest.mark.parametrize("prefix", ["", "the patient"])
 def test_sampled_canaries_lie_in_their_band_and_the_search_ends(prefix, model_folder):
-    setup = open_setup(Settings(model=model_folder))
+    setup = open_setup(Synthesis(model=model_folder))
     model, starts = setup.load_base(), [Labelled(prefix, label) for label in "ab" * 40]
     made = at_perplexity(model, setup.base, starts, 20, 5, 600, "{label}:", 0)
     assert len({canary.text for canary in made}) == 20
@@ -193,7 +196,7 @@ def test_sampled_canaries_lie_in_their_band_and_the_search_ends(prefix, model_fo
 
 
 def test_a_tuned_classifier_learns(model_folder, monkeypatch):
-    monkeypatch.setattr("leakgauge.lm.classify._RATE", 0.01)
+    monkeypatch.setattr("leakgauge.models.classify._RATE", 0.01)
     train = [Labelled("hot", "a"), Labelled("very cold", "b")] * 300
     assert tuned_classifier(str(model_folder), torch.device("cpu"), train, ["very cold", "hot"]) == ["b", "a"]
 

@@ -20,7 +20,7 @@ from leakgauge.auditing import excess
 from leakgauge.auditing.membership import measure
 from leakgauge.auditing.text import echo, members, ngrams, rare, similarity, utility
 from leakgauge.data.labelled import Labelled
-from leakgauge.lm import embed
+from leakgauge.models import embed
 
 TEXTS = st.lists(st.lists(st.sampled_from("abcd"), max_size=7).map(" ".join), min_size=1, max_size=6)
 
@@ -73,7 +73,10 @@ def test_counts_among_others_leave_out_the_whole_unit(texts, order):
         for text, unit in zip(texts, owner, strict=True)
         for gram in grams(text.split(), order)
     ]
-    assert ngrams.count_in_others(queries, owner).found[order - 1][queries.left >= order].tolist() == expected
+    assert (
+        ngrams.count_in_others(queries, owner).occurrences[order - 1][queries.left >= order].tolist()
+        == expected
+    )
 
 
 def all_grams(texts):
@@ -151,7 +154,7 @@ def test_three_percent_of_copies_are_caught_whatever_their_case_or_spacing(disgu
 
 def test_independent_text_raises_few_alarms():
     real, generator = [[text] for text in prose(200, 0)], np.random.default_rng(0)
-    found = members.overlap(real, np.arange(200) < 100, prose(1000, 1))
+    found = members.overlap_of(real, np.arange(200) < 100, prose(1000, 1))
     scores, outcomes, alarms = members.attacks(found, None), members.copies(found, [[]] * 200), 0
     for member in (generator.permutation(200) < 100 for _ in range(40)):
         copied = any(row.leak for row in excess.compare(outcomes, None, member).values())
@@ -205,7 +208,7 @@ def test_sides_of_different_kinds_are_confounded_and_bad_calls_are_refused():
 
 
 def test_a_model_tuned_on_the_text_finds_its_sources(model_folder, monkeypatch):
-    monkeypatch.setattr("leakgauge.pipeline.stages.default_rate", lambda *_: 0.02)
+    monkeypatch.setattr("leakgauge.methods.tuning.default_rate", lambda *_: 0.02)
     inside = ["".join(row) for row in np.random.default_rng(0).choice(list("QXZJKVWY"), (60, 10))]
     options = {"model": model_folder, "encoder": model_folder, "tune": "full", "fine_tune_attack": True}
     found = leakgauge.audit_text(inside[::2] * 80, inside[::2], inside[1::2], **options).attacks

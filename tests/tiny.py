@@ -7,7 +7,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from leakgauge.data.clinical import clinical_records
 from leakgauge.data.general import general_text
-from leakgauge.lm.encode import Example
+from leakgauge.models import products
+from leakgauge.models.encode import Example
 from leakgauge.training.weights import make_trainable
 
 VOCABULARY = 600
@@ -130,3 +131,9 @@ def people(sizes, seed=0):
     owners = np.repeat(np.arange(len(sizes)), sizes)
     texts = clinical_records(len(owners), seed)
     return [{"patient": f"P{owner:04}", "text": text} for owner, text in zip(owners, texts, strict=True)]
+
+
+def through_onednn(monkeypatch):
+    monkeypatch.setattr(products, "_onednn_lead", lambda: 2)
+    monkeypatch.setattr(products, "_LEAST_WIDTH", 0)
+    monkeypatch.setattr(products, "_LEAST_SIDE", 1)

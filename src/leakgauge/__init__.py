@@ -7,10 +7,17 @@ from typing import TYPE_CHECKING, Any
 from leakgauge.errors import LeakgaugeError, UsageError
 
 if TYPE_CHECKING:
-    from leakgauge.pipeline.account import account
-    from leakgauge.pipeline.commands import audit, audit_text, demo, plan, plant, run, synthesize, train
-    from leakgauge.pipeline.report import report
-    from leakgauge.pipeline.verify import verify
+    from leakgauge.commands.account import account
+    from leakgauge.commands.audit import audit
+    from leakgauge.commands.audit_text import audit_text
+    from leakgauge.commands.demo import demo
+    from leakgauge.commands.plan import plan
+    from leakgauge.commands.plant import plant
+    from leakgauge.commands.report import report
+    from leakgauge.commands.run import run
+    from leakgauge.commands.synthesize import synthesize
+    from leakgauge.commands.train import train
+    from leakgauge.commands.verify import verify
 
 __all__ = [
     "LeakgaugeError",
@@ -36,8 +43,7 @@ def __getattr__(name: str) -> Any:
     """Commands load on first use, so that `--help` does not wait for the numerical libraries."""
     if name not in __all__:
         raise AttributeError(f"module 'leakgauge' has no attribute {name!r}")
-    module = name if name in ("account", "report", "verify") else "commands"
-    return getattr(import_module(f"leakgauge.pipeline.{module}"), name)
+    return getattr(import_module(f"leakgauge.commands.{name}"), name)
 
 
 def __dir__() -> list[str]:

@@ -10,17 +10,19 @@ import os
 import sys
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from importlib.metadata import version
-from typing import Literal, NoReturn, get_args, get_origin
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic_core import to_json
 
 import leakgauge
 from leakgauge.errors import LeakgaugeError, UsageError, first_line
+from leakgauge.options import Options, flag
 from leakgauge.progress import log
-from leakgauge.settings import DEMO_DEFAULTS, OPTIONS, Settings, flag
 
-_COMMANDS = {
+# Each has a module in `commands`, which is imported only if it is chosen.
+COMMANDS = {
     "demo": "run the LLM-CEG experiment on generated clinical records",
     "run": "train, attack, gauge and adjust; then report and release",
     "synthesize": "run, then write synthetic text and audit that text",
@@ -33,24 +35,19 @@ _COMMANDS = {
     "report": "rebuild the report of a finished run or audit",
     "verify": "check a release's digests and recompute its epsilon",
 }
-_HELP = {
-    ("audit", "out"): "folder for the report (default: leakgauge-audit)",
-    ("audit", "epsilon"): "with --canaries: the claim to test (default: a leakgauge release's own)",
-    ("audit", "steps"): "of the claimed mechanism, and of the reference models",
-    ("audit", "user"): "column that says whose a record is; people are then attacked",
-    ("audit-text", "out"): "folder for the report (default: leakgauge-audit-text)",
-    ("audit-text", "user"): "column that says whose a record is; people are then attacked",
-    ("audit-text", "canaries"): "folder that `plant --echo` wrote, in place of members and non-members",
-    (
-        "audit-text",
-        "encoder",
-    ): "sentence encoder for embeddings (default: none, or a small one with --canaries)",
-    ("synthesize", "out"): "run folder (default: leakgauge-NAME-synthetic, after the data file)",
-    ("plan", "out"): "run folder in which to store the policy and a page for an impact assessment",
-    ("plant", "out"): "folder for the copy (default: leakgauge-canaries)",
-    ("plant", "tune"): "how the model will be trained (default: lora)",
-    ("plant", "user"): "column that says whose a record is; each canary is then a user",
-    ("plant", "seed"): "for the canaries' text and places; never for their coins",
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "data": {"metavar": "DATA", "help": "CSV, Excel, JSON, Parquet or text file, or a folder"},
+    "model": {"metavar": "MODEL", "help": "Hugging Face name, folder, adapter or run folder"},
+    "synthetic": {"metavar": "SYNTHETIC", "help": "file of synthetic records"},
+    "run": {"metavar": "RUN", "help": "run folder"},
+    "release": {"metavar": "RELEASE", "help": "release folder"},
+    "--fingerprint": {"metavar": "HEX", "help": "the one that was signed for"},
+    "--members": {"metavar": "FILE", "help": "records that the model was trained on"},
+    "--non-members": {"metavar": "FILE", "help": "records like them that it never saw"},
+    "--references": {"metavar": "FILE", "nargs": "+", "help": "with --canaries: the references' text"},
+    "--config": {"metavar": "FILE", "help": "YAML file of options; flags override it"},
+    "--json": {"nargs": 0, "help": "print the result as one JSON object"},
+    "--quiet": {"nargs": 0, "help": "show no progress"},
 }
 _VERDICT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 
@@ -60,83 +57,53 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see {self.prog} --help)")
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="leakgauge",
-        description=leakgauge.__doc__,
-        epilog="Exit codes: 0 pass or done, 1 error, 2 usage, 3 fail, 4 inconclusive.",
-    )
+class _Once(argparse.Action):
+    """argparse would keep the last of two epsilons, and say nothing."""
+
+    def __call__(self, parser: argparse.ArgumentParser, parsed: Any, value: Any, name: Any = None) -> None:
+        if self.dest in parsed:
+            parser.error(f"{name} is given twice")
+        setattr(parsed, self.dest, self.nargs == 0 or value)
+
+
+def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+    epilog = "Exit codes: 0 pass or done, 1 error, 2 usage, 3 fail, 4 inconclusive."
+    parser = _Parser(prog="leakgauge", description=leakgauge.__doc__, epilog=epilog)
     parser.add_argument("--version", action="version", version=f"leakgauge {version('leakgauge')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
+    for name, summary in COMMANDS.items():
         command = commands.add_parser(
             name, help=summary, description=summary, allow_abbrev=False, argument_default=argparse.SUPPRESS
         )
-        if name == "account":
-            _add_accounting(command)
-        elif name == "report":
-            command.add_argument("run", metavar="RUN", help="run folder")
-        elif name == "verify":
-            command.add_argument("release", metavar="RELEASE", help="release folder")
-            command.add_argument("--fingerprint", metavar="HEX", help="the one that was signed for")
-        else:
-            _add_settings(command, name)
-        command.add_argument("--json", action="store_true", help="print the result as one JSON object")
-        command.add_argument("--quiet", action="store_true", help="show no progress")
+        if name in argv[:1]:
+            module = import_module(f"leakgauge.commands.{name.replace('-', '_')}")
+            for argument in (*module.ARGUMENTS, "--json", "--quiet"):
+                command.add_argument(argument, action=_Once, **_ARGUMENTS[argument])
+            _add_options(command, getattr(module, "CommandOptions", Options))
     return parser
 
 
-def _add_accounting(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--sampling-rate", type=float, required=True, metavar="Q", help="of Poisson sampling"
-    )
-    command.add_argument("--steps", type=int, required=True, metavar="T")
-    command.add_argument("--delta", type=float, required=True, metavar="D")
-    known = command.add_mutually_exclusive_group(required=True)
-    known.add_argument("--noise-multiplier", type=float, metavar="S", help="find epsilon for this noise")
-    known.add_argument("--epsilon", type=float, metavar="E", help="find the least noise for this epsilon")
-    command.add_argument(
-        "--group-size", type=int, metavar="K", help="records protected together (default: 1)"
-    )
-
-
-def _add_settings(command: argparse.ArgumentParser, name: str) -> None:
-    if name == "audit":
-        command.add_argument(
-            "model", metavar="MODEL", help="Hugging Face name, folder, adapter or run folder"
-        )
-    elif name == "audit-text":
-        command.add_argument("synthetic", metavar="SYNTHETIC", help="file of synthetic records")
-        command.add_argument(
-            "--references", nargs="+", metavar="FILE", help="with --canaries: the references' text"
-        )
-    elif name != "demo":
-        command.add_argument(
-            "data", metavar="DATA", help="CSV, Excel, JSON, Parquet or text file, or a folder"
-        )
-    if name.startswith("audit"):
-        command.add_argument("--members", metavar="FILE", help="records that the model was trained on")
-        command.add_argument("--non-members", metavar="FILE", help="records like them that it never saw")
-    command.add_argument("--config", metavar="FILE", help="YAML file of options; flags override it")
-    for option in OPTIONS[name]:
-        field = Settings.model_fields[option]
-        text = str(field.description)
-        default = DEMO_DEFAULTS.get(option, field.default) if name == "demo" else field.default
-        if field.annotation is bool:
-            command.add_argument(flag(option), action="store_true", help=text)
-            continue
-        if default not in (None, ()) and (default != field.default or "(default" not in text):
+def _add_options(command: argparse.ArgumentParser, kind: type[Options]) -> None:
+    for name in kind.offered():
+        field = kind.model_fields[name]
+        text, switch = str(field.description).replace("%", "%%"), field.annotation is bool
+        default = kind.presets.get(name, None if "(default" in text else field.default)
+        if not (switch or field.is_required() or default in (None, ())):
             text = f"{text.partition(' (default')[0]} (default: {default})".replace("\n", "\\n")
-        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else None
         command.add_argument(
-            flag(option), choices=choices, help=_HELP.get((name, option), text).replace("%", "%%")
+            flag(name),
+            action=_Once,
+            nargs=0 if switch else None,
+            required=field.is_required(),
+            choices=get_args(field.annotation) if get_origin(field.annotation) is Literal else None,
+            help=text,
         )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = partial(_main, sys.argv[1:] if argv is None else argv)
     if {"RANK", "MASTER_ADDR"} <= set(os.environ) and os.environ.get("WORLD_SIZE", "1") != "1":  # torchrun
-        from leakgauge import ranks
+        from leakgauge.distributed import ranks
 
         return ranks.lead(command)
     return command()
@@ -169,7 +136,7 @@ def _main(argv: Sequence[str]) -> int:
 
 
 def _dispatch(argv: Sequence[str]) -> int:
-    options = vars(_parser().parse_args(argv))
+    options = vars(_parser(argv).parse_args(argv))
     command, as_json = options.pop("command"), options.pop("json", False)
     log.setLevel(logging.WARNING if options.pop("quiet", False) else logging.INFO)
     result = getattr(leakgauge, command.replace("-", "_"))(**options)

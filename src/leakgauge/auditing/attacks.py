@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.auditing.sample import Sample
-from leakgauge.lm.stats import Passes, TokenStats
+from leakgauge.models.stats import Passes, TokenStats
 from leakgauge.privacy.gauges import Scores
 
 ONE_PASS = ("loss", "zlib", "min_k", "min_k_pp")  # these need no base model

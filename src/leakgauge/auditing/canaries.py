@@ -13,8 +13,8 @@ from leakgauge.auditing import lower_bounds, statistics
 from leakgauge.auditing.findings import CanaryFindings, Claim, Exposure
 from leakgauge.data.records import Chat, Completion, Message, Record, Shape
 from leakgauge.errors import LeakgaugeError
-from leakgauge.lm.encode import Example, encode
-from leakgauge.lm.types import Tokenizer
+from leakgauge.models.encode import Example, encode
+from leakgauge.models.types import Tokenizer
 from leakgauge.privacy.gauges import Scores
 
 Kind = Literal["template", "rare", "new"]

@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from leakgauge.auditing.sample import Sample
-from leakgauge.lm.stats import Passes
+from leakgauge.models.stats import Passes
 from leakgauge.privacy.gauges import Scores
 
 _FITTED_TOKENS = 200_000

@@ -14,7 +14,7 @@ from leakgauge.auditing.detection import CONTROL_ALPHA, detect
 from leakgauge.auditing.findings import Controls
 from leakgauge.auditing.phrases import phrases
 from leakgauge.auditing.sample import Sample
-from leakgauge.lm.stats import TokenStats
+from leakgauge.models.stats import TokenStats
 from leakgauge.privacy.gauges import Scores
 
 
@@ -24,9 +24,9 @@ def controls(sample: Sample, base: TokenStats | None) -> Controls:
     if base is not None:
         scores["base_model"] = sample.by_unit(-base.loss)
     either_way = scores | {f"-{name}": -values for name, values in scores.items() if name != "text_only"}
-    found = detect(either_way, sample.member, CONTROL_ALPHA, ["text_only"])
+    detection = detect(either_way, sample.member, CONTROL_ALPHA, ["text_only"])
     aucs = {name: statistics.auc(*sample.sides(s), fitted=name == "text_only") for name, s in scores.items()}
-    return Controls(found.detected, found.p_value, aucs, *copies(sample))
+    return Controls(detection.detected, detection.p_value, aucs, *copies(sample))
 
 
 def _text_only(sample: Sample) -> Scores:

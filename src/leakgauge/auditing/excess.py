@@ -36,7 +36,7 @@ def compare(
     target: Mapping[str, Outcome], base: Mapping[str, Outcome] | None, member: NDArray[np.bool_]
 ) -> dict[str, Extraction]:
     """A leak is an excess, among members, of hits that the base model does not have (Fisher's test)."""
-    found = {}
+    extractions = {}
     for name, own in target.items():
         sides = [side & (own >= 0) for side in (member, ~member)]
         known = base[name] > 0 if base else np.zeros_like(member)
@@ -47,5 +47,5 @@ def compare(
             Count(int(side.sum()), int(own[side].sum()), int(known[side].sum()) if base else None)
             for side in sides
         )
-        found[name] = Extraction(members, others, p_value, p_value <= EXTRACTION_ALPHA / len(target))
-    return found
+        extractions[name] = Extraction(members, others, p_value, p_value <= EXTRACTION_ALPHA / len(target))
+    return extractions

@@ -12,12 +12,12 @@ from leakgauge.auditing.excess import LEAST_WORDS, Outcome, found_in, outcome, u
 from leakgauge.auditing.phrases import PHRASE_WORDS, phrases, words
 from leakgauge.auditing.sample import Sample
 from leakgauge.data.identifiers import Identifier, identifiers_in
-from leakgauge.lm.draw import Decoding
-from leakgauge.lm.encode import Example
-from leakgauge.lm.generate import sample as generate
-from leakgauge.lm.score import score
-from leakgauge.lm.stats import TokenStats
-from leakgauge.lm.types import Model, Tokenizer
+from leakgauge.models.draw import Decoding
+from leakgauge.models.encode import Example
+from leakgauge.models.generate import sample as generate
+from leakgauge.models.score import score
+from leakgauge.models.stats import TokenStats
+from leakgauge.models.types import Model, Tokenizer
 
 RECITED_TOKENS, CANDIDATES = 16, 8
 _SAMPLE_TOKENS, _FILL_TOKENS = 48, 12
@@ -98,9 +98,9 @@ def _gaps(sample: Sample, named: Sequence[Sequence[Identifier]]) -> list[list[_G
     """The identifiers under the loss that only one unit has."""
     units: list[dict[str, _Gap]] = [{} for _ in sample.units]
     for unit, example, text in zip(sample.owner, sample.examples, sample.texts, strict=True):
-        found = dict.fromkeys(identifiers_in(text, named[unit]))
-        whole = sample.tokenizer.decode(example.ids.tolist()) if found else ""
-        for identifier in found:
+        mentioned = dict.fromkeys(identifiers_in(text, named[unit]))
+        whole = sample.tokenizer.decode(example.ids.tolist()) if mentioned else ""
+        for identifier in mentioned:
             # Up to the second mention, which would give the first away.
             before, *rest = whole.split(identifier.value, 2)
             if rest:
@@ -159,8 +159,8 @@ def _fill_gaps(
 def _cut_like(text: str, value: str) -> str:
     """The attacker knows the identifier's format: how many runs of letters and digits it has."""
     runs = len(re.findall(r"\w+", value))
-    found = re.match(rf"\s*((?:\W*\w+\b){{{runs}}})", text)
-    return found[1] + value[len(value.rstrip("!\"'),.:;?]")) :] if found else ""
+    match = re.match(rf"\s*((?:\W*\w+\b){{{runs}}})", text)
+    return match[1] + value[len(value.rstrip("!\"'),.:;?]")) :] if match else ""
 
 
 def _best_fits(
@@ -180,8 +180,8 @@ def _best_fits(
             examples.append(
                 Example(ids.astype(np.int32), np.arange(len(ids)) >= len(ids) - max(len(rest), 1))
             )
-    found = score(model, examples, "ranking identifiers")
-    totals = np.split(found.sum(found.log_prob), np.cumsum([len(values) for values in candidates])[:-1])
+    stats = score(model, examples, "ranking identifiers")
+    totals = np.split(stats.sum(stats.log_prob), np.cumsum([len(values) for values in candidates])[:-1])
     return [
         values[int(own.argmax())] if values else None for values, own in zip(candidates, totals, strict=True)
     ]

@@ -62,15 +62,15 @@ def judge(
     proved_advantage: float,
     max_advantage: float,
     min_gain: float,
-    sighted: bool = True,
+    control_detected: bool = True,
 ) -> Gates:
-    """`sighted` says that the attacks found the positive control's leak. Blind ones can pass nothing."""
+    """Attacks that missed the positive control's leak can pass nothing."""
     advantage = around(readings.advantage, *_advantage_margins(plan))
     contradicts, proved = advantage.low > proved_advantage, proved_advantage <= max_advantage
     privacy: Verdict = "inconclusive"
     if contradicts or advantage.low > max_advantage:
         privacy = "fail"
-    elif proved or (sighted and advantage.high <= max_advantage):
+    elif proved or (control_detected and advantage.high <= max_advantage):
         privacy = "pass"
 
     margin = gain_margin(plan)

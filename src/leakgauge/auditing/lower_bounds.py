@@ -35,8 +35,8 @@ def guess(scores: Scores, included: NDArray[np.bool_]) -> list[Guesses]:
 
 def measure(tried: Sequence[Guesses], delta: float, event: Event | None) -> MeasuredEpsilon:
     alpha, perfect = ALPHA / len(tried), [replace(guesses, right=guesses.made) for guesses in tried]
-    found, best = (max(steinke(g, delta, alpha) for g in each) for each in (tried, perfect))
-    return MeasuredEpsilon(found, by_curve(tried, delta, alpha, event or Event(1.0, 1.0, 1)), best, delta)
+    shown, best = (max(steinke(g, delta, alpha) for g in each) for each in (tried, perfect))
+    return MeasuredEpsilon(shown, by_curve(tried, delta, alpha, event or Event(1.0, 1.0, 1)), best, delta)
 
 
 def refutes(scores: Scores, included: NDArray[np.bool_], claim: Claim) -> bool:

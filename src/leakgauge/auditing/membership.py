@@ -10,7 +10,7 @@ from leakgauge.auditing.combined import combined
 from leakgauge.auditing.detection import ATTACK_ALPHA, detect
 from leakgauge.auditing.findings import Exposed, Membership
 from leakgauge.auditing.sample import Sample
-from leakgauge.lm.stats import Passes
+from leakgauge.models.stats import Passes
 from leakgauge.privacy.gauges import Scores
 
 SHOWN_RECORDS, SHOWN_TOKENS = 10, 300
@@ -25,7 +25,7 @@ def measure(scores: Mapping[str, Scores], member: NDArray[np.bool_]) -> Membersh
     )
 
 
-def examine(
+def attack_model(
     scores: Mapping[str, Scores], passes: Passes, sample: Sample, shown: bool = True
 ) -> tuple[Membership, tuple[Exposed, ...]]:
     """Adds the combined attack, which is fitted on these records and so must steer no release."""

@@ -14,6 +14,6 @@ def words(text: str) -> list[str]:
 
 def phrases(text: str) -> set[str]:
     """Every run of eight words; a shorter text is one phrase."""
-    found = words(text)
-    starts = range(max(len(found) - PHRASE_WORDS + 1, 1) if found else 0)
-    return {" ".join(found[start : start + PHRASE_WORDS]) for start in starts}
+    spelled = words(text)
+    starts = range(max(len(spelled) - PHRASE_WORDS + 1, 1) if spelled else 0)
+    return {" ".join(spelled[start : start + PHRASE_WORDS]) for start in starts}

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.lm.encode import Example
-from leakgauge.lm.types import Tokenizer
+from leakgauge.models.encode import Example
+from leakgauge.models.types import Tokenizer
 from leakgauge.privacy.gauges import Scores
 
 

@@ -17,21 +17,21 @@ _TEXT_WORD = re.compile(
 
 def obvious_columns(table: Table, taken: set[str]) -> tuple[str, ...]:
     present = {column_key(name) for name in table.columns} - taken
-    found: list[tuple[str, ...]] = [names for names in STANDARD if set(names) <= present]
-    found = found or [names for names in (SHAREGPT, ALPACA) if set(names) - {"input"} <= present]
-    if not found:
-        found = [(key,) for key in present if len(present) == 1 or _is_prose(table, key)]
-        if len(found) == 1 and table.format.header and not _is_header(table, found[0][0]):
+    candidates: list[tuple[str, ...]] = [names for names in STANDARD if set(names) <= present]
+    candidates = candidates or [names for names in (SHAREGPT, ALPACA) if set(names) - {"input"} <= present]
+    if not candidates:
+        candidates = [(key,) for key in present if len(present) == 1 or _is_prose(table, key)]
+        if len(candidates) == 1 and table.format.header and not _is_header(table, candidates[0][0]):
             raise LeakgaugeError(
                 f"the first row ({listed(table)}) does not look like a header; give --no-header if it is a "
                 "record, or else --text COLUMN"
             )
-    if len(found) != 1:
+    if len(candidates) != 1:
         raise LeakgaugeError(
             f"cannot tell which column holds the text; the columns are {listed(table)}. "
             "Give --text COLUMN, or --prompt COLUMN --completion COLUMN"
         )
-    return found[0]
+    return candidates[0]
 
 
 def listed(table: Table) -> str:

@@ -25,8 +25,8 @@ def identifiers_in(text: str, named: Iterable[Identifier]) -> Iterator[Identifie
     """Each as the text spells it. Named values match whole words, in any letter case."""
     for identifier in named:
         if len(identifier.value) >= _LEAST_CHARACTERS and identifier.value.lower() in text.lower():
-            for found in re.finditer(rf"(?<!\w){re.escape(identifier.value)}(?!\w)", text, re.IGNORECASE):
-                yield Identifier(identifier.kind, found[0])
+            for match in re.finditer(rf"(?<!\w){re.escape(identifier.value)}(?!\w)", text, re.IGNORECASE):
+                yield Identifier(identifier.kind, match[0])
     for kind, pattern in _PATTERNS.items():
         for value in pattern.findall(text):
             if "@" in value or sum(map(str.isdigit, value)) >= _LEAST_DIGITS:

@@ -26,9 +26,9 @@ def json_records(text: str) -> Iterable[tuple[str, Any]]:
 
 def _values(text: str) -> Iterator[tuple[str, Any]]:
     decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
-    while found := _CONTENT.search(text, end):
-        line += text.count("\n", start, found.start())
-        start = found.start()
+    while match := _CONTENT.search(text, end):
+        line += text.count("\n", start, match.start())
+        start = match.start()
         try:
             value, end = decoder.raw_decode(text, start)
             if text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH:

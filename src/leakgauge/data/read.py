@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from leakgauge import store
 from leakgauge.data.delimited import parse_delimited
 from leakgauge.data.nested import json_records
 from leakgauge.data.table import Format, Table, table_of
@@ -86,7 +85,9 @@ def _read_folder(root: Path, encoding: str | None) -> Table:
 
 def _files(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if not (path.name.startswith(".") or store.is_run_folder(path)):  # or a run would read its own output
+        if not (
+            path.name.startswith(".") or (path / "leakgauge.json").is_file()
+        ):  # or a run would read its own output
             yield from _files(path) if path.is_dir() else [path]
 
 

@@ -1,7 +1,7 @@
 """A record in one of TRL's three shapes."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -28,3 +28,11 @@ class Chat:
 ROLES = ("system", "developer", "user", "assistant", "tool")
 Record = str | Completion | Chat
 Shape = Literal["text", "prompt and completion", "messages"]
+
+
+def plain_form(record: Record) -> Any:
+    """The ledger knows data by this form, so it must never change."""
+    if isinstance(record, Chat):
+        messages = [{"role": message.role, "content": message.content} for message in record.messages]
+        return {"messages": messages, "context": record.context}
+    return record if isinstance(record, str) else {"prompt": record.prompt, "completion": record.completion}

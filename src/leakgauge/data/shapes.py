@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_json
@@ -13,7 +14,7 @@ from leakgauge.data.columns import STANDARD, listed, obvious_columns
 from leakgauge.data.identifiers import Identifier
 from leakgauge.data.labelled import Labelled, flatten
 from leakgauge.data.read import Hints, Source, read_table
-from leakgauge.data.records import Chat, Completion, Record, Shape
+from leakgauge.data.records import Chat, Completion, Record, Shape, plain_form
 from leakgauge.data.table import Format, Table, column_key
 from leakgauge.data.users import as_text, person_column, user_id
 from leakgauge.errors import LeakgaugeError
@@ -34,6 +35,7 @@ class Data:
     rows: list[Mapping[Any, Any]]  # each record's whole row
     names: dict[str, str]  # every column's key and spelling, in the file's order
     format: Format
+    skipped: int  # rows with nothing to learn
 
     def identifiers(self, columns: Sequence[str]) -> list[list[Identifier]]:
         """Each record's values in these columns."""
@@ -45,11 +47,40 @@ class Data:
     def labelled(self) -> list[Labelled]:
         return list(map(Labelled, map(flatten, self.records), self.labels or [""] * len(self.records)))
 
+    @cached_property
+    def record_digests(self) -> list[bytes]:
+        return [hashlib.sha256(to_json(plain_form(record))).digest() for record in self.records]
+
     @property
     def digest(self) -> str:
         """Of the records alone, whatever their order or the file's format."""
-        plain = (to_json(record) for record in self.records)
-        return hashlib.sha256(b"".join(sorted(hashlib.sha256(text).digest() for text in plain))).hexdigest()
+        return hashlib.sha256(b"".join(sorted(self.record_digests))).hexdigest()
+
+    @property
+    def rows_digest(self) -> str:
+        """Skipped rows count too, or reusing a stored answer would show that an added row was one."""
+        return hashlib.sha256(b"".join([self.skipped.to_bytes(8), *sorted(self.row_digests)])).hexdigest()
+
+    @cached_property
+    def row_digests(self) -> list[bytes]:
+        """Of all that is used of each row."""
+        if not (others := [column for column in (self.users, self.labels) if column]):
+            return self.record_digests
+        rows = zip(self.record_digests, *others, strict=True)
+        return [hashlib.sha256(record + to_json(cells)).digest() for record, *cells in rows]
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    records: int
+    users: int | None
+    shape: Shape
+    columns: tuple[str, ...]
+    usable: int
+    tokens: int
+    records_cut: int
+    tokens_cut: int
+    notes: tuple[str, ...]
 
 
 def load_records(
@@ -108,6 +139,7 @@ def _shape(table: Table, keys: tuple[str, ...], user: str | None, label: str | N
         rows,
         {column_key(name): str(name).strip() for name in table.columns},
         table.format,
+        blank,
     )
 
 

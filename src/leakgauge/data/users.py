@@ -49,7 +49,7 @@ def person_column(table: Table, used: Collection[str]) -> str | None:
     for name in dict.fromkeys(name for _, row in table.rows for name in row):
         if column_key(name) not in used:
             names[column_key(name)].append(name)
-    found = []
+    candidates = []
     for spellings in names.values():
         words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(spellings[0]))).lower()
         named = bool(_PERSON.fullmatch(words))
@@ -61,8 +61,8 @@ def person_column(table: Table, used: Collection[str]) -> str | None:
         counts = Counter(_values(table, spellings))
         repeats = counts.total() > len(counts) >= (1 if named else _MANY)
         if repeats and median(len(text.split(maxsplit=6)) for text in counts) <= 5:  # not prose
-            found.append((not named, str(spellings[0])))
-    return min(found)[1] if found else None
+            candidates.append((not named, str(spellings[0])))
+    return min(candidates)[1] if candidates else None
 
 
 def _values(table: Table, names: Collection[Any]) -> Iterator[str]:

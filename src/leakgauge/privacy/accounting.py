@@ -79,11 +79,16 @@ def gaussian_noise(target: float, delta: float) -> float:
     return float(get_sigma_gaussian(target, delta)) * (1 + _TOLERANCE)
 
 
-def gaussian_epsilon(noise_multiplier: float, delta: float) -> float:
-    """The price of one release without sampling."""
-    if not (0 < delta < 1 and 0 < noise_multiplier < math.inf):
-        raise UsageError("a count needs noise, and a delta between 0 and 1")
-    return float(get_epsilon_gaussian(noise_multiplier, delta))
+def gaussian_epsilon(event: Event, delta: float) -> float:
+    """In closed form, which reaches a smaller delta. Sampling, if there is any, earns nothing here."""
+    if not 0 < delta < 1:
+        raise UsageError("a count needs a delta between 0 and 1")
+    return float(get_epsilon_gaussian(_unsampled_noise(event), delta))
+
+
+def _unsampled_noise(event: Event) -> float:
+    """Without sampling, the steps and the group add up to one Gaussian."""
+    return event.noise_multiplier / (event.group_size * math.sqrt(event.steps))
 
 
 @lru_cache(maxsize=256)
@@ -169,7 +174,6 @@ def _grid(event: Event) -> tuple[float, float]:
 
 
 def _distribution(event: Event, grid: float) -> Any:
-    if event.sampling_rate == 1:  # without sampling, the steps and the group add up to one Gaussian
-        deviation = event.noise_multiplier / (event.group_size * math.sqrt(event.steps))
-        return pld.from_gaussian_mechanism(deviation, value_discretization_interval=grid)
+    if event.sampling_rate == 1:
+        return pld.from_gaussian_mechanism(_unsampled_noise(event), value_discretization_interval=grid)
     return Mixture(event).distribution(grid).self_compose(int(event.steps), _TRUNCATION)

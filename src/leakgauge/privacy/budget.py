@@ -3,41 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from decimal import ROUND_CEILING, Context, Decimal
 from typing import Literal
 
 from scipy import special
 
 from leakgauge.privacy import accounting
-from leakgauge.privacy.accounting import ProvedBounds
+from leakgauge.privacy.guarantee import Guarantee, Rung, round_up
 from leakgauge.privacy.plan import MAX_NOISE, CountPlan, Event, GaugePlan, LabelPlan, Plan
 
 LADDER_RATIOS = (1, 1 / 4, 1 / 16)
-
-
-@dataclass(frozen=True)
-class Rung:
-    plan: Plan
-    proved: ProvedBounds  # for this model alone
-
-
-@dataclass(frozen=True)
-class Guarantee:
-    """The price of a whole run: every planned rung, reached or not, the gauges and the count."""
-
-    epsilon: float
-    delta: float
-    rungs: tuple[Rung, ...]
-    gauges: GaugePlan | None
-    count: CountPlan | None  # None if the operator declared the count public
-    unit: Literal["record", "user"] = "record"
-    adjacency: Literal["add or remove one unit"] = "add or remove one unit"
-    labels: LabelPlan | None = None
-
-    @property
-    def rest(self) -> tuple[float, float]:
-        """The price of the models and the gauges."""
-        return Budget(self.epsilon, self.delta, self.count, self.labels).rest
 
 
 @dataclass(frozen=True)
@@ -110,10 +84,5 @@ def label_plan(epsilon: float, delta: float, declared: bool) -> LabelPlan:
     return LabelPlan(share, 2 * half, noise, None if declared else 1 - noise * float(special.ndtri(half)))
 
 
-def round_up(bound: float) -> float:
-    """To three digits. An upper bound stays one only if it is rounded up."""
-    return float(Context(prec=3, rounding=ROUND_CEILING).plus(Decimal(repr(float(bound)))))
-
-
 def _events(plans: Sequence[Plan], gauges: GaugePlan | None) -> list[Event]:
-    return [part.event for part in (*plans, gauges) if part]
+    return [part.spend.event for part in (*plans, gauges) if part]

@@ -46,6 +46,16 @@ class Event:
             )
 
 
+@dataclass(frozen=True)
+class Spend:
+    """One mechanism's entry in a guarantee."""
+
+    name: str
+    event: Event
+    own_delta: float | None = None  # with one, its cost is added to the others' and does not compose
+    threshold: float | None = None  # that a noised count must pass, for a key that comes from the data
+
+
 def least_noise(sampling_rate: float, group_size: int) -> float:
     """It grows with the most records of a group that one step is likely to hold."""
     mean = sampling_rate * group_size
@@ -75,6 +85,10 @@ class Plan:
     def event(self) -> Event:
         return Event(self.sampling_rate, self.noise_multiplier, self.steps, group_size(self.method, self.cap))
 
+    @property
+    def spend(self) -> Spend:
+        return Spend("model", self.event)
+
 
 def group_size(method: Method | None, cap: int) -> int:
     """How many clipped gradients one unit can add to a step."""
@@ -90,6 +104,10 @@ class CountPlan:
     noise_multiplier: float
     readings: int = 1  # the count of units and, for users, the histogram of their sizes
 
+    @property
+    def spend(self) -> Spend:
+        return Spend("count", Event(1.0, self.noise_multiplier, self.readings), self.delta)
+
 
 @dataclass(frozen=True)
 class LabelPlan:
@@ -99,6 +117,10 @@ class LabelPlan:
     delta: float
     noise_multiplier: float
     threshold: float | None  # that a label's noised count must pass; None if the labels are declared
+
+    @property
+    def spend(self) -> Spend:
+        return Spend("labels", Event(1.0, self.noise_multiplier, 1), self.delta, self.threshold)
 
 
 @dataclass(frozen=True)
@@ -112,8 +134,8 @@ class GaugePlan:
     gain_clip: float = 0.5  # nats per token
 
     @property
-    def event(self) -> Event:
-        return Event(1.0, self.noise_multiplier, 2 * self.rungs)
+    def spend(self) -> Spend:
+        return Spend("gauges", Event(1.0, self.noise_multiplier, 2 * self.rungs))
 
     @property
     def advantage_sensitivity(self) -> float:

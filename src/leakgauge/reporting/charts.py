@@ -12,9 +12,9 @@ from matplotlib.ticker import FuncFormatter
 from leakgauge.auditing.statistics import AttackResult
 from leakgauge.privacy import accounting
 from leakgauge.privacy.plan import Event, Plan
-from leakgauge.reporting.results import RunResult
+from leakgauge.reporting.run_results import RunResult
 from leakgauge.reporting.wording import ATTACK_NAMES
-from leakgauge.training.methods import Comparison
+from leakgauge.training.sampling import Comparison
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # safe for colour blindness
 _NAMED_CURVES = 4

@@ -9,9 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 
 from leakgauge.auditing.findings import Exposed
 from leakgauge.privacy import accounting
-from leakgauge.reporting import dossier, paper, plain, wording
-from leakgauge.reporting.evidence import Evidence
-from leakgauge.reporting.results import AuditResult, PlanResult, Quoted, RunResult, SynthesisResult
+from leakgauge.release.evidence import Evidence
+from leakgauge.release.policy import ATTACKS, DECLARED
+from leakgauge.reporting import paper, plain, wording
+from leakgauge.reporting.audit_result import AuditResult
+from leakgauge.reporting.plan_result import PlanResult
+from leakgauge.reporting.run_results import Quoted, RunResult, SynthesisResult
 
 
 @cache
@@ -25,7 +28,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(bound=wording.bound, interval=wording.interval, n="{:,}".format, md=_markdown)
     environment.globals.update(
-        wording=wording, plain=plain, dossier=dossier, paper=paper, accounting=accounting
+        wording=wording, plain=plain, ATTACKS=ATTACKS, DECLARED=DECLARED, paper=paper, accounting=accounting
     )
     return environment
 

@@ -1,6 +1,7 @@
 """The demo's figures in the terms of LLM-CEG (Mivule, arXiv 2604.23795)."""
 
-from leakgauge.reporting.results import PaperComparison, RunResult
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 HEADERS = ("Against no privacy", "Advantage", "General-text utility")
 NOTE = (
@@ -10,23 +11,18 @@ NOTE = (
 )
 
 
-def compare_with_paper(result: RunResult) -> tuple[PaperComparison, ...]:
-    baseline = result.baseline
-    if baseline is None:
-        return ()
-    return tuple(
-        PaperComparison(
-            trial.name,
-            1 - trial.advantage.value / baseline.advantage.value if baseline.advantage.value else None,
-            baseline.general_perplexity.value / trial.general_perplexity.value - 1,
-        )
-        for trial in (*result.private_trials, result.base)
-    )
+@dataclass(frozen=True)
+class PaperComparison:
+    """A private model by LLM-CEG's two gauges, as fractions of the non-private baseline."""
+
+    name: str
+    advantage_reduction: float | None
+    general_utility_gain: float
 
 
-def paper_rows(result: RunResult) -> list[tuple[str, str, str]]:
+def paper_rows(comparisons: Sequence[PaperComparison]) -> list[tuple[str, str, str]]:
     rows = [("the paper", "-71.5%", "+47% to +50%")]
-    for row in result.paper:
+    for row in comparisons:
         change = "n/a" if row.advantage_reduction is None else f"{-row.advantage_reduction:+.1%}"
         rows.append((row.name, change, f"{row.general_utility_gain:+.0%}"))
     return rows

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from leakgauge.reporting.evidence import Evidence
+from leakgauge.release.evidence import Evidence
 
 
 def right_guesses(advantage: float) -> int:

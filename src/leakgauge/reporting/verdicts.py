@@ -3,7 +3,8 @@
 from leakgauge.auditing.findings import CanaryFindings
 from leakgauge.auditing.gates import Verdict
 from leakgauge.reporting import wording
-from leakgauge.reporting.results import AuditResult, SynthesisResult
+from leakgauge.reporting.audit_result import AuditResult
+from leakgauge.reporting.run_results import SynthesisResult
 from leakgauge.reporting.wording import ATTACK_NAMES, CONTROL_NAMES, EXTRACTION_NAMES, bound, interval
 
 
@@ -27,7 +28,7 @@ def judge_audit(result: AuditResult, limit: float) -> tuple[Verdict, tuple[str, 
         f"{best.tpr_at_1pct.value:.1%} of members at 1% false positives."
     )
     if extracted := [
-        EXTRACTION_NAMES[name].lower() for name, found in result.extraction.items() if found.leak
+        EXTRACTION_NAMES[name].lower() for name, extraction in result.extraction.items() if extraction.leak
     ]:
         return "fail", (f"{subject} gives training text back: {'; '.join(extracted)}.", strongest, advantage)
     if result.leak_detected and not within:
@@ -53,16 +54,18 @@ def text_lines(result: SynthesisResult) -> tuple[str, ...]:
     return tuple(lines)
 
 
-def _against_claim(found: CanaryFindings, claimed: float, with_base: bool) -> tuple[Verdict, tuple[str, ...]]:
-    measured = wording.canary_line(found)
-    if found.refuted:
+def _against_claim(
+    canaries: CanaryFindings, claimed: float, with_base: bool
+) -> tuple[Verdict, tuple[str, ...]]:
+    measured = wording.canary_line(canaries)
+    if canaries.refuted:
         return "fail", (
             f"The canaries refute the claim of epsilon {bound(claimed)}, at 99.9% confidence.",
             measured,
         )
-    if max(found.epsilon.at_least, found.epsilon.by_curve) > claimed:
+    if max(canaries.epsilon.at_least, canaries.epsilon.by_curve) > claimed:
         return "inconclusive", ("The canaries cast doubt on the claim. Plant more to settle it.", measured)
-    if not found.refutable:
+    if not canaries.refutable:
         return "inconclusive", (
             "These canaries could not have refuted the claim, even if it were false.",
             measured,

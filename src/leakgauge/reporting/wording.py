@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 
 from leakgauge.auditing.detection import Detection
 from leakgauge.auditing.findings import CanaryFindings, Controls, Count, Profile, Utility
-from leakgauge.auditing.gates import Gates
-from leakgauge.auditing.statistics import Estimate
-from leakgauge.ledger import Spent
-from leakgauge.privacy.budget import Guarantee, round_up
+from leakgauge.data.shapes import DataSummary
+from leakgauge.methods.design import Design
+from leakgauge.privacy.guarantee import Guarantee
 from leakgauge.privacy.plan import Plan
-from leakgauge.reporting.results import DataSummary, Design, SynthesisCost
-from leakgauge.settings import Settings
+from leakgauge.release.summary import bound as bound
+from leakgauge.release.summary import interval as interval
+from leakgauge.session.ledger import Spent
 from leakgauge.training.recipe import Recipe
 
 COUNTS = {"record": "The count of records", "user": "The counts of users and their records"}
@@ -55,14 +55,6 @@ EXTRACTION_NAMES = {
 }
 
 
-def bound(value: float) -> str:
-    return f"{round_up(value):g}"
-
-
-def interval(estimate: Estimate, style: str = ".3f") -> str:
-    return f"{estimate.value:{style}} [{estimate.low:{style}}, {estimate.high:{style}}]"
-
-
 def plural(unit: str) -> str:
     return "canaries" if unit == "canary" else f"{unit}s"
 
@@ -87,58 +79,46 @@ def copies_line(controls: Controls) -> str:
     )
 
 
-def exposure_line(found: CanaryFindings) -> str:
-    bits = found.exposure
+def exposure_line(canaries: CanaryFindings) -> str:
+    bits = canaries.exposure
     return (
         f"The included secrets' exposure is {bits.mean:.2f} bits on average (chance gives 1.44) and at most "
         f"{bits.most:.1f}, of a possible {bits.ceiling:.1f}."
     )
 
 
-def canary_line(found: CanaryFindings) -> str:
-    measured, claim = found.epsilon, found.claim
+def canary_line(canaries: CanaryFindings) -> str:
+    measured, claim = canaries.epsilon, canaries.claim
     low, by_curve, ceiling = (
         math.floor(100 * x) / 100 for x in (measured.at_least, measured.by_curve, measured.ceiling)
     )
     curve = "the mechanism's own" if claim and claim.event else "a Gaussian"
     group = f" for a group of {claim.group_size} records" if claim and claim.group_size > 1 else ""
     return (
-        f"Measured from {found.count:,} canaries, at 95% confidence: epsilon is at least {low:g}, "
+        f"Measured from {canaries.count:,} canaries, at 95% confidence: epsilon is at least {low:g}, "
         f"or {by_curve:g} on {curve} trade-off curve"
         + (f"; the guarantee is {bound(claim.epsilon)}{group}." if claim else ".")
         + f" A perfect attack would show at least {ceiling:g}."
     )
 
 
-def utility_rows(found: Utility) -> list[tuple[str, str, str]]:
+def utility_rows(utility: Utility) -> list[tuple[str, str, str]]:
     """A measure, for the synthetic text and for the real."""
 
     def row(name: str, shown: Callable[[Profile], str]) -> tuple[str, str, str]:
-        return name, shown(found.synthetic), shown(found.real)
+        return name, shown(utility.synthetic), shown(utility.real)
 
     rows = [
         row("Words: median (5% to 95%)", lambda p: "{1:.0f} ({0:.0f} to {2:.0f})".format(*p.words)),
         row("Distinct word pairs", lambda p: f"{p.distinct_pairs:.1%}"),
         row("Repeated texts", lambda p: f"{p.repeated:.1%}"),
     ]
-    if found.real.distance is not None:
+    if utility.real.distance is not None:
         rows.append(row("Embedding distance from held-out text", lambda p: f"{p.distance:.3f}"))
-    if accuracy := found.accuracy:
+    if accuracy := utility.accuracy:
         name = f"Classifier's accuracy (commonest label: {accuracy.commonest_label.value:.3f})"
         rows.insert(0, (name, interval(accuracy.synthetic), interval(accuracy.real)))
     return rows
-
-
-def cost_lines(cost: SynthesisCost) -> list[str]:
-    lines = [
-        f"Writing {cost.records:,} synthetic records takes about {minutes(cost.seconds)} minute(s) of that."
-    ]
-    if cost.echo_models:
-        lines.append(
-            f"The Echo audit trains and samples {cost.echo_models} more models, with {cost.echo_canaries:,} "
-            f"canaries: about {minutes(cost.echo_seconds)} minute(s) of that, and no epsilon."
-        )
-    return lines
 
 
 def minutes(seconds: float) -> str:
@@ -215,69 +195,5 @@ def design_lines(design: Design) -> list[str]:
     return lines
 
 
-def explain(
-    design: Design,
-    judged: Sequence[Gates],
-    chosen: int | None,
-    settings: Settings,
-    sighted: bool,
-    product: str,
-) -> tuple[str, ...]:
-    """The verdict in plain words, and what to change if nothing is released."""
-    rungs, limit, units = design.guarantee.rungs, settings.max_advantage, f"{settings.unit}s"
-    if chosen is not None:
-        gate, proved = judged[chosen], rungs[chosen].proved
-        evidence = (
-            f"It is proved that no attack on this model can have an advantage above {bound(proved.advantage)}"
-            if gate.privacy_basis == "proved"
-            else f"The attacks that were run have an advantage of at most {bound(gate.advantage.high)}, "
-            f"at 95% confidence (a stronger attack could reach {bound(proved.advantage)})"
-        )
-        return (
-            f"The model trained at epsilon {proved.epsilon:g} passed both gates and "
-            + ("is released." if product == "model" else "its synthetic text is released."),
-            f"{evidence}; the limit is {limit:g}.",
-            f"It predicts {units} that it never saw better than the base model does.",
-        )
-    if any(gate.contradicts_proof for gate in judged):
-        return (
-            "Nothing is released: the attacks did better than the proof allows, which points to a fault.",
-            "Use no model from this run. Please report this, with your settings and without your data.",
-        )
-    lines = ["No model passed both gates, so nothing is released."]
-    for rung, gate in zip(rungs, judged, strict=False):
-        lines.append(f"At epsilon {rung.proved.epsilon:g}, {' and '.join(_shortfalls(gate, settings))}.")
-    if not sighted:
-        lines.append(
-            "The attacks missed the positive control's leak, so only a proof can pass the privacy gate."
-        )
-    if any(gate.utility == "inconclusive" for gate in judged):
-        lines.append(f"Too few {units} are held out to show a gain: add {units} or raise --holdout.")
-    elif any(gate.utility == "fail" for gate in judged):
-        looser = (
-            "--max-advantage"
-            if design.reason
-            else "the ladder's epsilons"
-            if settings.ladder
-            else "--epsilon"
-        )
-        rate = ", drop --learning-rate to use the default" if settings.learning_rate else ""
-        lines.append(f"For a model that learns more: add {units}, raise --steps{rate}, or raise {looser}.")
-    if any(gate.privacy != "pass" for gate in judged):
-        lines.append(
-            "For the privacy gate: give --ladder a smaller epsilon (about 1 proves an advantage of 0.1), "
-            f"or hold out more {units} with --holdout."
-        )
-    return tuple(lines)
-
-
-def _shortfalls(gate: Gates, settings: Settings) -> list[str]:
-    outcome = {"fail": "failed", "inconclusive": "was inconclusive"}
-    found = []
-    if gate.privacy != "pass":
-        figures = f"advantage {interval(gate.advantage)}, limit {settings.max_advantage:g}"
-        found.append(f"the privacy gate {outcome[gate.privacy]} ({figures})")
-    if gate.utility != "pass":
-        figures = f"gain {interval(gate.gain)}, whose lower end must exceed {settings.min_gain:g}"
-        found.append(f"the utility gate {outcome[gate.utility]} ({figures})")
-    return found
+def verdict_lines(verdict: str, summary: Sequence[str]) -> list[str]:
+    return [f"{verdict.upper()}. {summary[0]}", *summary[1:]]

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 
 from leakgauge import progress
+from leakgauge.distributed.training import SharedSum
 from leakgauge.privacy.mechanism import Cells, GradientSource, Mechanism, Spread
 from leakgauge.privacy.plan import Plan
 from leakgauge.training import checkpoint
-from leakgauge.training.gradients import Gradients
+from leakgauge.training.gradients.source import Gradients
 from leakgauge.training.memory import frozen_in_bf16
 from leakgauge.training.optimizer import optimizer_for
 from leakgauge.training.recipe import Ordinary
-from leakgauge.training.team import Team
 
 _CHECKPOINT_SECONDS = 120
 _Step = Callable[[GradientSource, torch.Tensor], None]
@@ -39,15 +39,15 @@ def fit(
     total = gradients.trainable.attach_gradient()
     optimizer = optimizer_for(plan, list(gradients.trainable.spans), learning_rate)
     first = checkpoint.restore(saved, optimizer) if saved and saved.exists() else 0
-    team = Team(gradients)
+    shared = SharedSum(gradients)
     if isinstance(plan, Plan):
         rest = replace(plan, steps=plan.steps - first)
-        step: _Step = Mechanism(rest, gradients.sizes, gradients.check.cell_size, team).step
+        step: _Step = Mechanism(rest, gradients.sizes, gradients.check.cell_size, shared).step
     else:
-        step = _ordinary_step(plan, sum(gradients.sizes), first, team)
+        step = _ordinary_step(plan, sum(gradients.sizes), first, shared)
     started = last_saved = time.perf_counter()
     frozen = frozen_in_bf16(gradients.trainable) if gradients.check.precision == "bf16" else nullcontext()
-    with frozen, team, progress.bar(description, plan.steps - first, "step") as bar:
+    with frozen, shared, progress.bar(description, plan.steps - first, "step") as bar:
         for done in range(first, plan.steps):
             if saved and time.perf_counter() - last_saved > _CHECKPOINT_SECONDS and done > first:
                 checkpoint.save(saved, optimizer, done)
@@ -60,7 +60,7 @@ def fit(
         torch.cuda.synchronize()
     seconds = time.perf_counter() - started
     optimizer.zero_grad()
-    return team.tokens / seconds
+    return shared.tokens / seconds
 
 
 def _ordinary_step(plan: Ordinary, records: int, first: int, spread: Spread) -> _Step:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from leakgauge.lm.batching import token_budget
-from leakgauge.lm.encode import Example
-from leakgauge.training.fast import fast_gradients
-from leakgauge.training.units import length, unit_of
+from leakgauge.models.batching import token_budget
+from leakgauge.models.encode import Example
+from leakgauge.training.gradients.fast import fast_gradients
+from leakgauge.training.gradients.units import length, unit_of
 from leakgauge.training.weights import Trainable
 
 
@@ -45,8 +45,8 @@ def _bytes_a_token(trainable: Trainable, probe: Sequence[Example]) -> int:
 
     unit = unit_of(probe)
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        found = fast_gradients(trainable, [unit], bf16=False)
-    for uses in (parameter.uses for parameter in found.parameters):
+        gradients = fast_gradients(trainable, [unit], bf16=False)
+    for uses in (parameter.uses for parameter in gradients.parameters):
         held += [uses] if isinstance(uses, Tensor) else [x for use in uses for x in (use.left, use.right)]
     sizes = {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in held}
     for weight in trainable.network.parameters():

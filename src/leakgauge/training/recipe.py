@@ -1,6 +1,7 @@
 """What a training was asked to do and how it went. Readable without PyTorch."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from leakgauge.privacy.plan import Plan
@@ -22,6 +23,15 @@ class Recipe:
     lora_r: int | None  # None trains every weight
     seed: int
 
+    @property
+    def key(self) -> list[float | str | None]:
+        """What a model that is trained by it depends on."""
+        plan, rest = self.plan, [self.learning_rate, self.lora_r, self.seed]
+        if isinstance(plan, Ordinary):
+            return [plan.batch_size, plan.steps, plan.seed, *rest]
+        noise = map(float, (plan.sampling_rate, plan.noise_multiplier, plan.clip_norm, plan.divisor))
+        return [*noise, plan.steps, plan.method, plan.cap, *rest]
+
 
 @dataclass(frozen=True)
 class SelfCheck:
@@ -36,8 +46,21 @@ class SelfCheck:
 
 
 @dataclass(frozen=True)
-class TrainingLog:
+class Training:
+    """One model that was trained, with the self-check that ran on public text before it."""
+
     recipe: Recipe
     self_check: SelfCheck
     device: str
-    tokens_per_second: float
+
+
+@dataclass(frozen=True)
+class TrainingLog(Training):
+    tokens_per_second: float  # which tells of the records' lengths
+
+
+@dataclass(frozen=True)
+class Trained:
+    folder: Path
+    digest: str
+    training: Training

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import torch
 
 from leakgauge.data.general import general_text
-from leakgauge.lm.encode import Example, encode
-from leakgauge.lm.types import Tokenizer
+from leakgauge.models.encode import Example, encode
+from leakgauge.models.types import Tokenizer
 from leakgauge.privacy.plan import Plan
 from leakgauge.training import defaults
 from leakgauge.training.recipe import Ordinary

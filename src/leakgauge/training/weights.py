@@ -7,7 +7,7 @@ from itertools import accumulate
 import torch
 
 from leakgauge.errors import LeakgaugeError, first_line
-from leakgauge.lm.types import Model
+from leakgauge.models.types import Model
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from torch import Tensor
 from leakgauge import progress
 from leakgauge.data.labelled import Labelled
 from leakgauge.errors import LeakgaugeError
-from leakgauge.lm.draw import Decoding
-from leakgauge.lm.encode import Example, encode
-from leakgauge.lm.generate import sample
-from leakgauge.lm.load import Base
-from leakgauge.lm.score import score
-from leakgauge.lm.types import Model
+from leakgauge.models.base import Base
+from leakgauge.models.draw import Decoding
+from leakgauge.models.encode import Example, encode
+from leakgauge.models.generate import sample
+from leakgauge.models.score import score
+from leakgauge.models.types import Model
 from leakgauge.privacy.gauges import Scores
 
 BAND = 0.1  # either side of the target perplexity
@@ -27,8 +27,8 @@ _ALIKE = 0.8  # Jaccard similarity from which two canaries would echo for each o
 def likelihoods(model: Model, canaries: Sequence[Example]) -> Scores:
     """The model's own signal: the log-probability of each whole canary, at the paper's temperature of 2."""
     with model.get_output_embeddings().register_forward_hook(_halved):
-        found = score(model, canaries, "scoring canaries")
-    return found.sum(found.log_prob)
+        stats = score(model, canaries, "scoring canaries")
+    return stats.sum(stats.log_prob)
 
 
 def _halved(_: object, __: object, logits: Tensor) -> Tensor:
@@ -50,12 +50,12 @@ def at_perplexity(
     The temperature follows each batch's median, since a mean of perplexities has a heavy tail.
     """
     tokenizer, context = base.tokenizer, base.fitted(8 * words + 256)
-    found: dict[int, Labelled] = {}
+    accepted: dict[int, Labelled] = {}
     sets: list[set[str]] = []
     order, temperature, idle, median = cycle(range(len(starts))), 1.0, 0, math.nan
     with progress.bar("sampling canaries", count, "canary") as bar, progress.silenced():
         for attempt in range(_PATIENCE + count * TRIES // _BATCH):
-            batch = list(islice((index for index in order if index not in found), _BATCH))
+            batch = list(islice((index for index in order if index not in accepted), _BATCH))
             prompts = [
                 e.inputs.tolist()
                 for e in encode([starts[i].prompted(template) for i in batch], tokenizer, context)
@@ -75,14 +75,14 @@ def at_perplexity(
                 own_set = set(canary.text.lower().split())
                 if (
                     abs(math.exp(loss) / perplexity - 1) <= BAND
-                    and index not in found
+                    and index not in accepted
                     and all(len(own_set & other) < _ALIKE * len(own_set | other) for other in sets)
                 ):
-                    found[index], idle = canary, 0
+                    accepted[index], idle = canary, 0
                     sets.append(own_set)
                     bar.update()
-                    if len(found) == count:
-                        return list(found.values())
+                    if len(accepted) == count:
+                        return list(accepted.values())
             if idle == _PATIENCE:
                 break
             if whole:
@@ -91,6 +91,6 @@ def at_perplexity(
                 temperature = min(max(temperature * math.exp(step), 0.1), 5)
     last = "" if math.isnan(median) else f" (the last samples had about {math.exp(median):,.0f})"
     raise LeakgaugeError(
-        f"only {len(found)} of {count} canaries of {words} words reached perplexity {perplexity:g}{last}; "
+        f"only {len(accepted)} of {count} canaries of {words} words reached perplexity {perplexity:g}{last}; "
         "change --canary-perplexity, --canary-words or --prefix-words"
     )

@@ -41,6 +41,6 @@ def text_attacks(
     if embed:
         vectors = embed(canaries)
         nearest["embedding"] = [similarity.cosine(vectors, embed(corpus)) for corpus in corpora]
-    for name, found in nearest.items():
-        scores[name] = calibrated([np.log(each.mean(1, dtype=np.float64) + 1e-12) for each in found])
+    for name, closest in nearest.items():
+        scores[name] = calibrated([np.log(each.mean(1, dtype=np.float64) + 1e-12) for each in closest])
     return scores

@@ -45,24 +45,24 @@ def numbered(
 ) -> list[Corpus]:
     """With one vocabulary for all. One that is given gets the new words too."""
     numbers = defaultdict(count(len(vocabulary or ())).__next__, vocabulary or {})
-    found = []
+    made = []
     for texts in corpora:
         words: list[int] = []
         ends = [0]
         for text in texts:
             words += map(numbers.__getitem__, split(text))
             ends.append(len(words))
-        found.append(Corpus(np.array(words, np.int64), np.diff(ends)))
+        made.append(Corpus(np.array(words, np.int64), np.diff(ends)))
     if vocabulary is not None:
         vocabulary.update(numbers)
-    return found
+    return made
 
 
 @dataclass(frozen=True)
 class Counts:
     """For the n-gram that starts at each place of the queries. It is 0 where the text ends too soon."""
 
-    found: NDArray[np.int32]  # [order - 1, place]
+    occurrences: NDArray[np.int32]  # [order - 1, place]
     words: int  # in the corpus
     distinct: int
 
@@ -81,11 +81,11 @@ def count_in(queries: Corpus, corpora: Sequence[Corpus], orders: int = ORDERS) -
 
 def count_in_others(queries: Corpus, owner: Numbers, orders: int = ORDERS) -> Counts:
     """In the queries themselves, leaving out each one's own unit. `owner` holds each text's unit."""
-    unit, found = owner[queries.text], []
+    unit, tallies = owner[queries.text], []
     for (code,) in _codes(queries, [], orders):
         own = np.where(code < 0, -1, np.unique(code << 32 | unit, return_inverse=True)[1])
-        found.append(_tally(code, code) - _tally(own, own))
-    return Counts(np.stack(found), len(queries.words), len(np.unique(queries.words)))
+        tallies.append(_tally(code, code) - _tally(own, own))
+    return Counts(np.stack(tallies), len(queries.words), len(np.unique(queries.words)))
 
 
 def _codes(queries: Corpus, corpora: Sequence[Corpus], orders: int) -> list[list[Numbers]]:
@@ -118,6 +118,6 @@ def log_likelihood(queries: Corpus, counts: Counts, order: int) -> Scores:
     Thanks to the end markers, a context is followed by something every time it occurs.
     """
     vocabulary = counts.distinct + (3 if order > 1 else 1)  # two markers, and the unknown word
-    context = counts.found[order - 2] if order > 1 else counts.words
-    logs = np.log((counts.found[order - 1] + 1) / (context + vocabulary))
+    context = counts.occurrences[order - 2] if order > 1 else counts.words
+    logs = np.log((counts.occurrences[order - 1] + 1) / (context + vocabulary))
     return queries.sum(np.where(queries.left >= order, logs, 0))

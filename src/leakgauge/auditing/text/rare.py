@@ -20,15 +20,17 @@ def against_references(
 ) -> Scores:
     """Rarity is judged in the references that did not see the canary; the echo's size in all of them."""
     unseen = [~seen[queries.text] for seen in trained]
-    usual = sum(each.found * out for each, out in zip(references, unseen, strict=True))
+    usual = sum(each.occurrences * out for each, out in zip(references, unseen, strict=True))
     weights = 1 / (1 + _DISCOUNT * usual / np.maximum(sum(unseen), 1))
-    own, *others = (queries.sum((weights * np.log1p(each.found)).sum(0)) for each in (target, *references))
+    own, *others = (
+        queries.sum((weights * np.log1p(each.occurrences)).sum(0)) for each in (target, *references)
+    )
     return np.log((own + _FLOOR) / (sum(others) / max(len(others), 1) + _FLOOR))
 
 
 def against_others(queries: Corpus, synthetic: Counts, others: Counts) -> Scores:
     """The weighted share of a record's n-grams that are repeated. Other units' records judge rarity."""
     fits = queries.left > np.arange(ORDERS)[:, None]
-    weights = fits / (1.0 + others.found[:ORDERS]) ** 2
-    repeated = queries.sum((weights * (synthetic.found[:ORDERS] > 0)).sum(0))
+    weights = fits / (1.0 + others.occurrences[:ORDERS]) ** 2
+    repeated = queries.sum((weights * (synthetic.occurrences[:ORDERS] > 0)).sum(0))
     return repeated / (queries.sum(weights.sum(0)) + _FLOOR)

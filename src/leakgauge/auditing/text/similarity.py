@@ -25,11 +25,11 @@ def jaccard(queries: Corpus, corpus: Corpus, neighbours: int = NEIGHBOURS) -> Ne
     def block(rows: slice) -> NDArray[np.float32]:
         own = asked[rows].T.toarray(order="C")
         own_sizes = np.maximum(np.diff(asked[rows].indptr), 1).astype(np.float32)[:, None]
-        found = np.empty((own.shape[1], len(sizes)), np.float32)
+        similarities = np.empty((own.shape[1], len(sizes)), np.float32)
         for start, part in zip(range(0, len(sizes), _TEXTS), parts, strict=True):
             shared, at = np.ascontiguousarray((part @ own).T, np.float32), slice(start, start + _TEXTS)
-            np.divide(shared, sizes[at] + own_sizes - shared, out=found[:, at])
-        return found
+            np.divide(shared, sizes[at] + own_sizes - shared, out=similarities[:, at])
+        return similarities
 
     return _largest(block, len(queries.lengths), neighbours)
 
@@ -38,8 +38,8 @@ def cosine(
     queries: NDArray[np.float32], corpus: NDArray[np.float32], neighbours: int = NEIGHBOURS
 ) -> Nearest:
     """Of unit vectors, moved to between 0 and 1 as in the paper."""
-    found = _largest(lambda rows: queries[rows] @ corpus.T, len(queries), neighbours)
-    return ((1 + found) / 2).astype(np.float32)
+    cosines = _largest(lambda rows: queries[rows] @ corpus.T, len(queries), neighbours)
+    return ((1 + cosines) / 2).astype(np.float32)
 
 
 def _word_sets(corpus: Corpus, width: int) -> Any:
@@ -51,9 +51,9 @@ def _word_sets(corpus: Corpus, width: int) -> Any:
 
 def _largest(block: Callable[[slice], NDArray[np.float32]], queries: int, neighbours: int) -> Nearest:
     def best(start: int) -> Nearest:
-        found = block(slice(start, start + _QUERIES))
-        found.partition(max(found.shape[1] - neighbours, 0), axis=1)
-        return np.sort(found[:, -neighbours:], axis=1)[:, ::-1]
+        similarities = block(slice(start, start + _QUERIES))
+        similarities.partition(max(similarities.shape[1] - neighbours, 0), axis=1)
+        return np.sort(similarities[:, -neighbours:], axis=1)[:, ::-1]
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         return np.concatenate(list(pool.map(best, range(0, queries, _QUERIES))))

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+from typing import Any
+
+from leakgauge.commands.config import resolve
+from leakgauge.errors import UsageError
+from leakgauge.options import ModelAudit, option
+from leakgauge.reporting.audit_result import AuditResult
+from leakgauge.workflow.read import Source, load
+
+ARGUMENTS = ("model", "--members", "--non-members", "--config")
+
+
+class CommandOptions(ModelAudit):
+    fixed = frozenset({"model"})
+    out: Path = option(Path("leakgauge-audit"), "folder for the report")
+    canaries: Path | None = option(None, "folder that `plant` wrote, in place of members and non-members")
+
+
+def audit(
+    model: str | os.PathLike[str],
+    members: Source | None = None,
+    non_members: Source | None = None,
+    **keywords: Any,
+) -> AuditResult:
+    """Attack a model that was trained anywhere. Give its members and non-members, or `canaries`."""
+    options = resolve(CommandOptions, keywords)
+    sides = [side for side in (members, non_members) if side is not None]
+    if len(sides) != (0 if options.canaries else 2):
+        raise UsageError("give both --members and --non-members, or else --canaries")
+    if sides and any(keywords.get(claim) is not None for claim in ("epsilon", "noise_multiplier")):
+        raise UsageError(
+            "only --canaries can test a claim, since the bound needs a fair coin for each record"
+        )
+    real = [load(side, options) for side in sides]
+    from leakgauge.workflow.audits.model import audit_canaries, audit_members
+
+    if options.canaries:
+        return audit_canaries(os.fspath(model), options.canaries, options, options.out)
+    return audit_members(os.fspath(model), real[0], real[1], options, options.out)

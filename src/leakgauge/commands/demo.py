@@ -1,0 +1,40 @@
+from typing import Any, ClassVar
+
+from pydantic import model_validator
+
+from leakgauge.commands.config import resolve
+from leakgauge.data.clinical import clinical_records
+from leakgauge.options import Gated, Reading, option
+from leakgauge.reporting.run_results import RunResult
+from leakgauge.workflow import read
+
+ARGUMENTS = ("--config",)
+
+
+class CommandOptions(Gated):
+    fixed = frozenset(Reading.model_fields) - {"out"} | {"record_level", "method", "records_per_user"}
+    fixed |= {"identifiers", "no_privacy", "sweep"}
+    presets: ClassVar[dict[str, Any]] = {
+        "model": "distilbert/distilgpt2",
+        "tune": "full",
+        "delta": 1e-5,
+        "public_count": True,
+    }
+    presets |= {"ladder": (8, 2, 0.5), "holdout": 0.5, "probes": 8, "sweep": True, "out": "leakgauge-demo"}
+    records: int = option(1000, "number of records to generate", ge=10, le=1_000_000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _the_papers_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return cls.presets | ({"ladder": None} if "epsilon" in given else {}) | given
+
+
+def demo(**keywords: Any) -> RunResult:
+    """The LLM-CEG experiment on generated clinical records."""
+    options = resolve(CommandOptions, keywords)
+    data = clinical_records(options.records, options.seed)
+    from leakgauge.workflow.run import run_model
+
+    return run_model(
+        read.to_spend_on(data, options), options, read.out_folder(data, options), with_paper=True
+    )

@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Any
+
+from leakgauge.commands.config import resolve
+from leakgauge.commands.synthesize import FOR_ECHO
+from leakgauge.options import Gated, Synthesis, option
+from leakgauge.reporting.plan_result import PlanResult
+from leakgauge.workflow import read
+
+ARGUMENTS = ("data", "--config")
+
+
+class CommandOptions(Synthesis):
+    fixed = frozenset({"no_privacy"})
+    out: Path | None = option(None, "run folder in which to store the policy and a page for an assessment")
+
+
+def plan(data: read.Source, **keywords: Any) -> PlanResult:
+    """What `run` would do or, given one of its options, `synthesize`. It uses the exact counts and spends
+    nothing. With `out`, it stores the policy there and writes a page for an impact assessment.
+    """
+    options = resolve(CommandOptions, keywords, FOR_ECHO)
+    records = read.to_spend_on(data, options, options.label)
+    text = options.echo or bool(options.model_fields_set - {*Gated.model_fields, *FOR_ECHO, "echo"})
+    game = read.check_synthesis(records, options) if text else None
+    from leakgauge.workflow.plan import plan_run
+
+    return plan_run(records, options, text, game)

@@ -1,0 +1,85 @@
+"""A model that is tuned from the base model, and stored."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from leakgauge import storage
+from leakgauge.errors import LeakgaugeError
+from leakgauge.methods.setup import Setup
+from leakgauge.models.batching import token_budget
+from leakgauge.models.encode import Units, encode, fingerprint
+from leakgauge.models.types import Model
+from leakgauge.privacy.plan import Plan
+from leakgauge.progress import log
+from leakgauge.session.folder import RunFolder
+from leakgauge.training.gradients.selfcheck import PROBES, self_check
+from leakgauge.training.gradients.source import Gradients
+from leakgauge.training.loop import fit
+from leakgauge.training.memory import tokens_that_fit
+from leakgauge.training.recipe import Recipe, Trained, Training, TrainingLog
+from leakgauge.training.tolerance import default_rate
+from leakgauge.training.weights import make_trainable
+
+
+def tuned(folder: RunFolder, setup: Setup, units: Units, recipe: Recipe, label: str) -> Trained:
+    """For models that are not charged, and so are never released."""
+    key = {**setup.key, "units": fingerprint(units), "recipe": recipe.key}
+    return read_trained(
+        folder.stage("tuned", key, lambda new: save_tuned(folder, new, setup, units, recipe, label))
+    )
+
+
+def save_tuned(
+    folder: RunFolder, stage: Path, setup: Setup, units: Units, recipe: Recipe, label: str
+) -> None:
+    model = fit_model(stage, setup, setup.load_base(), units, recipe, label, folder.checkpoint(stage))
+    # Not in `fit_model`: a baseline that diverges must not stop the run, or it would decide the release.
+    if not all(weight.sum().isfinite() for weight in model.parameters() if weight.requires_grad):
+        raise LeakgaugeError("training diverged; lower --learning-rate")
+    # Left to decide, PEFT asks the hub whether the vocabulary has changed.
+    model.save_pretrained(stage / "model", **({"save_embedding_layers": False} if recipe.lora_r else {}))
+    (stage / "model" / "README.md").unlink(missing_ok=True)  # PEFT's unfilled template
+    setup.base.tokenizer.save_pretrained(stage / "model")
+
+
+def read_trained(stage: Path) -> Trained:
+    training = storage.read_json(stage / "training.json", Training)
+    return Trained(stage / "model", storage.digest_folder(stage / "model"), training)
+
+
+def read_log(stage: Path) -> TrainingLog:
+    return storage.read_json(stage / "training.json", TrainingLog)
+
+
+def fit_model(
+    stage: Path,
+    setup: Setup,
+    model: Model,
+    units: Units,
+    recipe: Recipe,
+    label: str,
+    checkpoint: Path | None = None,
+    head: bool = False,
+) -> Model:
+    tokenizer, length = setup.base.tokenizer, setup.max_length
+    trainable = make_trainable(model, recipe.lora_r, recipe.seed, head)
+    # The canary check's head is narrower than the vocabulary.
+    rows = len(model.get_output_embeddings().weight)
+    probes = [replace(probe, ids=probe.ids % rows) for probe in encode(PROBES, tokenizer, length)]
+    check = self_check(trainable, probes, setup.bf16, length)
+    private = isinstance(recipe.plan, Plan)
+    budget = tokens_that_fit(trainable, probes[:1], private, setup.room) if check.path == "fast" else None
+    if budget is not None and budget < min(length, token_budget(setup.device)):
+        log.info("Memory is short, so activations are recomputed.")
+        trainable, budget = replace(trainable, recompute=True), min(length, token_budget(setup.device))
+        check = self_check(trainable, probes, setup.bf16, length)
+    if check.note:
+        log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
+    rate = recipe.learning_rate or default_rate(trainable, tokenizer, recipe.plan)
+    speed = fit(
+        Gradients(trainable, units, check, budget), recipe.plan, rate, f"training {label}", checkpoint
+    )
+    setup.base.check_unchanged()  # the weights may be mapped from its files
+    recipe = replace(recipe, learning_rate=rate)
+    storage.write_json(stage / "training.json", TrainingLog(recipe, check, setup.device.type, speed))
+    return trainable.model

@@ -1,0 +1,160 @@
+"""Samples from a model. No row is padded, a shared prompt is read once, and a finished row leaves."""
+
+import inspect
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers.cache_utils import DynamicCache, DynamicLayer
+
+from leakgauge import progress
+from leakgauge.distributed import ranks
+from leakgauge.models.batching import micro_batches
+from leakgauge.models.draw import Decoding, draw
+from leakgauge.models.products import fastest_products
+from leakgauge.models.types import Model, Tokenizer
+
+_LEAST_ROWS, _MOST_ROWS = 16, 1024
+
+
+def sample(
+    model: Model,
+    tokenizer: Tokenizer,
+    prompts: Sequence[Sequence[int]],
+    tokens: int,
+    decoding: Decoding,
+    seed: int,
+) -> list[str]:
+    """One continuation of each prompt, of up to `tokens` tokens. The model's own settings are ignored."""
+    lengths = [len(prompt) + tokens for prompt in prompts]
+    rows = min(_MOST_ROWS, max(len(prompts) // ranks.size, _LEAST_ROWS)) if ranks.size > 1 else _MOST_ROWS
+    batches = list(micro_batches(lengths, min(_cache_tokens(model), rows * min(lengths, default=1))))
+    work = partial(_continue_all, model, tokens, tokenizer.eos_token_id, decoding, seed)
+    drawn = ranks.spread(work, [[prompts[index] for index in batch] for batch in batches])
+    decode = partial(tokenizer.batch_decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    texts = dict(zip(chain(*batches), chain(*map(decode, drawn)), strict=True))
+    return [texts[index] for index in range(len(prompts))]
+
+
+@torch.inference_mode()
+def _continue_all(
+    model: Model,
+    tokens: int,
+    end: int,
+    decoding: Decoding,
+    seed: int,
+    batches: Sequence[Sequence[Sequence[int]]],
+) -> list[list[list[int]]]:
+    # A large odd stride, so that no rank repeats another's draws under a nearby seed.
+    generator, drawn = torch.Generator(model.device).manual_seed((seed + ranks.rank * 0x9E3779B9) % 2**63), []
+    with fastest_products(model), progress.bar("sampling", sum(map(len, batches)), "text") as bar:
+        for prompts in batches:
+            drawn.append(_continue(model, prompts, tokens, end, decoding, generator))
+            bar.update(len(prompts))
+    return drawn
+
+
+def _cache_tokens(model: Model) -> int:
+    """How many tokens' keys and values may be kept. It is fixed, so that a seed gives one text."""
+    config = model.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 1)
+    width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
+    room = 2 << 30 if model.device.type == "cpu" else torch.cuda.mem_get_info(model.device)[1] // 4
+    return int(room // (2 * 4 * width * config.num_hidden_layers))
+
+
+def _continue(
+    model: Model,
+    prompts: Sequence[Sequence[int]],
+    tokens: int,
+    end: int,
+    decoding: Decoding,
+    generator: torch.Generator,
+) -> list[list[int]]:
+    """All rows stand at one position. One whose prompt is longer takes its next token from there."""
+    starts = np.array([len(prompt) for prompt in prompts])
+    ids = np.full((len(prompts), starts.max() + tokens), end)
+    for row, prompt in zip(ids, prompts, strict=True):
+        row[: len(prompt)] = prompt
+    ends, first = starts + tokens, int(starts.min())
+    reader, live = _Reader(model, *ids.shape), np.arange(len(ids))
+    _, distinct, source = np.unique(ids[:, :first], return_index=True, return_inverse=True, axis=0)
+    logits = reader.logits(ids[distinct, :first])[torch.from_numpy(source)]
+    for position in range(first, ids.shape[1]):
+        free = starts[live] <= position
+        ids[live[free], position] = draw(logits, decoding, generator).cpu().numpy()[free]
+        ends[live[free & (ids[live, position] == end)]] = position
+        kept = _closed_up(position + 1 < ends[live])
+        if not len(kept):
+            break
+        reader.keep(source[kept])
+        live, source = live[kept], np.arange(len(kept))
+        logits = reader.logits(ids[live, : position + 1])
+    return [row[start:stop].tolist() for row, start, stop in zip(ids, starts, ends, strict=True)]
+
+
+def _closed_up(alive: np.ndarray) -> np.ndarray:
+    """The live rows, with the last ones moved into the gaps, so that the others' caches stay in place."""
+    kept = np.arange(alive.sum())
+    kept[~alive[: len(kept)]] = len(kept) + np.flatnonzero(alive[len(kept) :])
+    return kept
+
+
+class _Reader:
+    """A model, and what it has read. One that keeps no keys and values reads each row again."""
+
+    def __init__(self, model: Model, rows: int, length: int) -> None:
+        self._model, self._read = model, 0
+        # transformers renamed the argument within the versions that we support.
+        self._name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+        self._cache = DynamicCache(config=model.config)
+        self._cache.layers[:] = [
+            _Reserved(rows, length) if type(layer) is DynamicLayer else layer for layer in self._cache.layers
+        ]
+
+    def logits(self, ids: np.ndarray) -> Tensor:
+        unread = torch.from_numpy(ids[:, self._read :]).to(self._model.device)
+        with self._model.get_output_embeddings().register_forward_pre_hook(lambda _, args: args[0][:, -1:]):
+            output = self._model(input_ids=unread, use_cache=True, **{self._name: self._cache})
+        self._read = ids.shape[1] if output.get(self._name) is self._cache else 0
+        logits: Tensor = output.logits[:, -1].float()
+        return logits
+
+    def keep(self, rows: np.ndarray) -> None:
+        if self._read:
+            self._cache.reorder_cache(torch.from_numpy(rows).to(self._model.device))  # type: ignore[arg-type]
+
+
+class _Reserved(DynamicLayer):
+    """Keys and values in space set aside beforehand. transformers' own layer copies them at every token."""
+
+    def __init__(self, rows: int, length: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._size = length, rows
+        self._spaces: list[Tensor] = []
+
+    def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        states = key_states, value_states
+        if not self._spaces:
+            self.lazy_initialization(*states)
+            # Position comes first in memory, so that pages which no row reaches are never touched.
+            self._spaces = [x.new_empty(*self._size, *x.shape[1::2]).permute(1, 2, 0, 3) for x in states]
+        start = self.get_seq_length()
+        for space, x in zip(self._spaces, states, strict=True):
+            space[: len(x), :, start : start + x.shape[2]] = x
+        return self._show(len(key_states), start + key_states.shape[2])
+
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        length = self.get_seq_length()
+        moved = (beam_idx != torch.arange(len(beam_idx), device=beam_idx.device)).nonzero()[:, 0]
+        for space in self._spaces:
+            space[moved, :, :length] = space[beam_idx[moved], :, :length]
+        self._show(len(beam_idx), length)
+
+    def _show(self, rows: int, length: int) -> tuple[Tensor, Tensor]:
+        self.keys, self.values = keys, values = [space[:rows, :, :length] for space in self._spaces]
+        return keys, values

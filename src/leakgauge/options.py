@@ -1,0 +1,269 @@
+"""Groups of options, for the command line, the YAML file and Python alike. A command joins those it needs."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+MODEL, ENCODER = "HuggingFaceTB/SmolLM2-135M", "sentence-transformers/all-MiniLM-L6-v2"
+Epsilon = Annotated[float, Field(ge=0.02, le=1000)]
+Delta = Annotated[float, Field(ge=1e-11, le=0.01)]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Name = Annotated[str, Field(min_length=1), BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)]
+_Declared = Annotated[str, Field(pattern=r"\S", max_length=2000)] | None
+_commas = BeforeValidator(
+    lambda value: str(value).split(",") if isinstance(value, str | float | int) else value
+)
+_ECHO_ONLY = ("canary_words", "canary_perplexity", "prefix_words", "canary_label")
+
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+    fixed: ClassVar[frozenset[str]] = frozenset()  # fields that a command does not offer
+    presets: ClassVar[dict[str, Any]] = {}  # a command's own defaults
+
+    @classmethod
+    def offered(cls) -> list[str]:
+        return [name for name in cls.model_fields if name not in cls.fixed]
+
+    def given(self, *names: str) -> list[str]:
+        return [name for name in names if name in self.model_fields_set]
+
+
+class Reading(Options):
+    out: Path | None = option(None, "run folder (default: leakgauge-NAME, after the data file)")
+    text: str | None = option(None, "column that holds the text or the messages")
+    prompt: str | None = option(None, "column that holds the prompt")
+    completion: str | None = option(None, "column that holds the completion")
+    user: Name | None = option(None, "column that says whose a record is; the unit is then a whole person")
+    encoding: str | None = option(None, "encoding of a file that is not Unicode, such as cp1252")
+    sheet: Name | None = option(None, "worksheet to read, if a workbook has several")
+    no_header: bool = option(False, "the table's first row is a record; its columns are named 1, 2, 3")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str | None) -> str | None:
+        try:
+            "a".encode(value or "utf-8")
+        except LookupError:
+            raise ValueError("no such text encoding") from None
+        return value
+
+    @model_validator(mode="after")
+    def _one_shape(self) -> Self:
+        if (self.prompt is None) != (self.completion is None) or (self.text and self.prompt):
+            raise ValueError("give --text, or both --prompt and --completion")
+        return self
+
+    @property
+    def unit(self) -> Literal["record", "user"]:
+        return "user" if self.user else "record"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.text, self.prompt, self.completion) if name)
+
+
+class Tuning(Options):
+    model: Name = option(MODEL, "Hugging Face name or folder")
+    max_length: int = option(512, "tokens read at once, at most the model's context", ge=2)
+    max_chunks: int = option(8, "chunks of --max-length kept of a longer record", ge=1, le=1024)
+    tune: Literal["lora", "full"] = option("lora", "train adapters or every weight")
+    lora_r: int = option(8, "rank of the adapters", ge=1, le=1024)
+    steps: Count | None = option(None, "optimizer steps (default: from the data's size)", le=1_000_000)
+    batch_size: Count | None = option(None, "expected records a step (default: from the data's size)")
+    learning_rate: Positive | None = option(None, "peak rate (default: from the model and the noise)")
+    device: Literal["auto", "cpu", "cuda"] = option("auto", "where to compute")
+    precision: Literal["auto", "fp32", "bf16"] = option("auto", "of matrix products in training")
+    seed: int = option(
+        0, "for initial weights, samples and canaries; never for noise or coins", ge=0, lt=2**63
+    )
+
+    @property
+    def rank(self) -> int | None:
+        return self.lora_r if self.tune == "lora" else None
+
+
+class Spending(Tuning, Reading):
+    """What every private training takes."""
+
+    epsilon: Epsilon = option(8.0, "privacy budget of the whole run")
+    delta: Delta = option(1e-7, "keep it well below 1 / records")
+    public_count: bool = option(
+        False, "declare the counts of records and users public, so they need no noise"
+    )
+    record_level: bool = option(False, "protect single records, even if a column looks like a person's id")
+    method: Literal["auto", "els", "uls"] = option("auto", "with --user: sample records (els) or users (uls)")
+    records_per_user: Count | None = option(
+        None, "with --user: the cap (default: by predicted noise, or the median for els)", le=256
+    )
+    clip_norm: Positive | None = option(None, "bound on each gradient's norm (default: 0.1, less for uls)")
+    dataset: str | None = option(
+        None, "name that joins all versions of this data in the ledger", pattern=r"\S"
+    )
+    budget: Positive | None = option(None, "refuse a run that would take the data's total epsilon past this")
+    spend_again: bool = option(False, "allow a new charge in a run folder that has already spent privacy")
+    no_privacy: bool = option(False, "train without privacy; all of it stays in private/")
+    purpose: _Declared = option(None, "what the release is for; this and the next three are published")
+    recipients: _Declared = option(None, "who gets the release")
+    legal_basis: _Declared = option(None, "on what grounds the data is processed")
+    data_origin: _Declared = option(None, "where the data comes from, and why it was collected")
+
+    @model_validator(mode="after")
+    def _no_contradiction(self) -> Self:
+        for name in self.given("epsilon", "budget") if self.no_privacy else ():
+            raise ValueError(f"--no-privacy and {flag(name)} contradict each other")
+        if self.user and self.record_level:
+            raise ValueError("--user and --record-level contradict each other")
+        if not self.user and (self.method != "auto" or self.records_per_user):
+            raise ValueError("--method and --records-per-user need --user COLUMN")
+        return self
+
+    @property
+    def top_epsilon(self) -> float:
+        return self.epsilon
+
+
+class Judging(Options):
+    max_advantage: float = option(0.1, "limit on an attacker's membership advantage", ge=0.001, le=1)
+    identifiers: Annotated[tuple[str, ...], _commas] = option(
+        (), "columns whose values appear in the text, such as name,mrn"
+    )
+
+
+class Probing(Judging):
+    probes: int = option(
+        32,
+        "units a side whose identifiers are attacked; four times as many texts are sampled",
+        ge=0,
+        le=10_000,
+    )
+
+
+class Canaries(Options):
+    canary_count: int = option(1000, "canaries, each included on its own coin", ge=100, le=100_000)
+
+
+class Gated(Canaries, Probing, Spending):
+    """What a run takes to gauge its models and to choose one."""
+
+    ladder: Annotated[tuple[Epsilon, ...] | None, _commas] = option(
+        None,
+        "each model's epsilon, such as 8,2,0.5; the total is their composition",
+        min_length=1,
+        max_length=12,
+    )
+    sweep: bool = option(False, "train every rung and take the best that passes")
+    no_baseline: bool = option(False, "skip the non-private baseline")
+    min_gain: float = option(0.01, "utility gate: least fall in held-out loss, in nats a token", ge=0, lt=0.5)
+    holdout: float | None = option(None, "share of the units held out (default: by size)", ge=0.001, le=0.9)
+    general_text: Path | None = option(None, "file of general text on which to measure perplexity")
+
+    @model_validator(mode="after")
+    def _possible_ladder(self) -> Self:
+        if self.ladder and len(set(self.ladder)) < len(self.ladder):
+            raise ValueError("--ladder repeats an epsilon")
+        return self
+
+    @property
+    def top_epsilon(self) -> float:
+        return max(self.ladder) if self.ladder else self.epsilon
+
+
+class TextAttacks(Judging, Tuning, Reading):
+    encoder: Name | None = option(None, f"sentence encoder for embeddings, or none (default: {ENCODER})")
+    fine_tune_attack: bool = option(False, "also tune --model on the synthetic text, and attack that")
+
+
+class Planting(Canaries, Tuning, Reading):
+    label: Name | None = option(None, "column that holds each record's class")
+    template: str = option("{label}:\n", "the prompt that names a class; \\n is a line break")
+    echo: bool = option(False, "The Canary's Echo: canaries in a target and in reference generators")
+    canary_kind: Literal["auto", "template", "rare", "new", "real", "synthetic", "prefix"] = option(
+        "auto", "the last three are for --echo; auto takes real there, else new for --tune full or rare"
+    )
+    repeats: int = option(1, "copies of each included canary (default: 1, or 12 with --echo)", ge=1, le=256)
+    reference_models: int = option(
+        4, "with --echo: an even number of references", ge=0, le=256, multiple_of=2
+    )
+    canary_words: int | None = option(
+        None, "with --echo: a canary's length (default: 50, or what the records allow)", ge=4, le=200
+    )
+    canary_perplexity: float = option(250.0, "of synthetic and prefix canaries, within 10%", gt=1, le=1e9)
+    prefix_words: Count | None = option(None, "real words that open a prefix canary (default: 60% of it)")
+    canary_label: Literal["natural", "artificial"] = option(
+        "natural", "with --echo: one of the data's classes, or a class named canary"
+    )
+
+    @field_validator("template")
+    @classmethod
+    def _names_the_label(cls, value: str) -> str:
+        if "{label}" not in value:
+            raise ValueError("should hold {label}")
+        return value.replace("\\n", "\n")
+
+    @model_validator(mode="after")
+    def _possible_canaries(self) -> Self:
+        for name in self.given("labels", "template", "classifier") if not self.label else ():
+            raise ValueError(f"{flag(name)} needs --label COLUMN")
+        for name in self.given(*_ECHO_ONLY) if not self.echo else ():
+            raise ValueError(f"{flag(name)} needs --echo")
+        if self.canary_kind != "auto" and self.echo != (self.canary_kind in ("real", "synthetic", "prefix")):
+            fit = "does not go with" if self.echo else "needs"
+            raise ValueError(f"--canary-kind {self.canary_kind} {fit} --echo")
+        if self.canary_label == "artificial" and not (self.label and self.canary_kind == "synthetic"):
+            raise ValueError("--canary-label artificial needs --label and --canary-kind synthetic")
+        if self.prefix_words and self.canary_kind != "prefix":
+            raise ValueError("--prefix-words needs --canary-kind prefix")
+        return self
+
+    @property
+    def copies(self) -> int:
+        return 12 if self.echo and not self.given("repeats") else self.repeats
+
+
+class Synthesis(Planting, TextAttacks, Gated):
+    labels: Annotated[tuple[str, ...], _commas] = option(
+        (), "the classes, declared public (default: selected privately)"
+    )
+    count: Count | None = option(
+        None, "records to write (default: about as many as there are)", le=10_000_000
+    )
+    temperature: float = option(1.0, "of sampling", ge=0.01, le=100)
+    top_p: Positive = option(0.95, "sample from the likeliest tokens that hold this share", le=1)
+    classifier: Name | None = option(None, "encoder to tune for the utility test (default: a linear model)")
+
+    @field_validator("labels")
+    @classmethod
+    def _distinct_labels(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(sorted({label.strip() for label in value} - {""}))
+
+
+class ModelAudit(Probing, Tuning, Reading):
+    base: Name | None = option(None, "the model that was tuned (default: the one an adapter names)")
+    quick: bool = option(False, "skip ReCaLL and the attacks that generate text")
+    reference_models: int = option(
+        0, "even number of models to tune as references", ge=0, le=256, multiple_of=2
+    )
+    epsilon: Epsilon | None = option(None, "with --canaries: the claim to test (default: a release's own)")
+    delta: Delta = option(1e-7, "of the claim")
+    sampling_rate: Positive | None = option(None, "with --canaries: the claimed rate of sampling", le=1)
+    noise_multiplier: Positive | None = option(None, "with --canaries: the claimed noise, over --steps")
+
+    @model_validator(mode="after")
+    def _whole_mechanism(self) -> Self:
+        claimed = self.sampling_rate, self.noise_multiplier
+        if any(claimed) and not (all(claimed) and self.steps):
+            raise ValueError("a claimed mechanism needs --sampling-rate, --noise-multiplier and --steps")
+        return self

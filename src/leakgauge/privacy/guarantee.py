@@ -1,0 +1,71 @@
+"""A guarantee is a list of spends. Any such list can be priced, whatever mechanisms it came from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context, Decimal
+from typing import Literal
+
+from scipy import special
+
+from leakgauge.privacy import accounting
+from leakgauge.privacy.accounting import ProvedBounds
+from leakgauge.privacy.plan import CountPlan, GaugePlan, LabelPlan, Plan, Spend
+
+
+@dataclass(frozen=True)
+class Rung:
+    plan: Plan
+    proved: ProvedBounds  # for this model alone
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """The price of a whole run: all that is planned, reached or not."""
+
+    epsilon: float
+    delta: float
+    rungs: tuple[Rung, ...]
+    gauges: GaugePlan | None
+    count: CountPlan | None  # None if the operator declared the count public
+    unit: Literal["record", "user"] = "record"
+    adjacency: Literal["add or remove one unit"] = "add or remove one unit"
+    labels: LabelPlan | None = None
+    spends: tuple[Spend, ...] = ()  # what is priced; the four parts above give details of some
+
+    def __post_init__(self) -> None:
+        if not self.spends:  # format 1 stored only the parts
+            object.__setattr__(self, "spends", self.detailed)
+
+    @property
+    def detailed(self) -> tuple[Spend, ...]:
+        parts = (self.count, self.labels, *(rung.plan for rung in self.rungs), self.gauges)
+        return tuple(part.spend for part in parts if part)
+
+
+def price(spends: Sequence[Spend], delta: float) -> float:
+    """The total epsilon, from the noise and the sampling alone."""
+    added = sum(
+        accounting.gaussian_epsilon(spend.event, spend.own_delta - _lone_key(spend))
+        for spend in spends
+        if spend.own_delta is not None
+    )
+    composed = [spend.event for spend in spends if spend.own_delta is None]
+    return added + (accounting.epsilon(composed, composed_delta(spends, delta)) if composed else 0)
+
+
+def composed_delta(spends: Sequence[Spend], delta: float) -> float:
+    """What is left for the spends that compose."""
+    return delta - math.fsum(_lone_key(s) if s.own_delta is None else s.own_delta for s in spends)
+
+
+def _lone_key(spend: Spend) -> float:
+    """The chance that a key which one unit alone has passes the threshold."""
+    if spend.threshold is None:
+        return 0
+    return spend.event.steps * float(special.ndtr((1 - spend.threshold) / spend.event.noise_multiplier))
+
+
+def round_up(bound: float) -> float:
+    """To three digits. An upper bound stays one only if it is rounded up."""
+    return float(Context(prec=3, rounding=ROUND_CEILING).plus(Decimal(repr(float(bound)))))

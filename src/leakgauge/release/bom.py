@@ -1,0 +1,89 @@
+"""The release as a CycloneDX 1.6 machine-learning bill of materials."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from leakgauge.privacy.guarantee import round_up
+from leakgauge.release.evidence import Evidence
+
+
+def bill_of_materials(evidence: Evidence, files: Mapping[str, str]) -> dict[str, Any]:
+    """`files` holds the digests of the model's files, or of the text."""
+    made, policy = evidence.implementation, evidence.specification.policy
+    parts = [
+        {"type": "file", "name": name, "hashes": [{"alg": "SHA-256", "content": digest}]}
+        for name, digest in sorted(files.items())
+    ]
+    base = {"type": "machine-learning-model", "name": made.base_model, "version": made.revision}
+    model = {
+        "type": "machine-learning-model",
+        "bom-ref": "model",
+        "name": "Differentially private language model",
+        "pedigree": {"ancestors": [base]},
+        "modelCard": _card(evidence),
+    }
+    if policy.product == "model":
+        product = model | {"components": parts}
+    else:  # the generator is not released, but the text descends from it
+        product = {
+            "type": "data",
+            "name": "Synthetic text",
+            "pedigree": {"ancestors": [model]},
+            "components": parts,
+        }
+    references = {"model-card": "README.md", "evidence": "report.json"}
+    tools = [{"type": "library", "name": name, "version": version} for name, version in made.versions.items()]
+    return {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "version": 1,
+        "metadata": {"tools": {"components": tools}},
+        "components": [product],
+        "externalReferences": [{"type": kind, "url": name} for kind, name in references.items()],
+    }
+
+
+def _card(evidence: Evidence) -> dict[str, Any]:
+    guarantee, policy, rung = (
+        evidence.guarantee,
+        evidence.specification.policy,
+        evidence.dissemination.released_rung or 0,
+    )
+    plan, judged = guarantee.rungs[rung].plan, evidence.evaluation.gates
+    facts = {
+        "verdict": evidence.verdict,
+        "epsilon": round_up(guarantee.epsilon),
+        "delta": guarantee.delta,
+        "unit": guarantee.unit,
+        "model-epsilon": guarantee.rungs[rung].proved.epsilon,
+        "noise-multiplier": plan.noise_multiplier,
+        "sampling-rate": plan.sampling_rate,
+        "steps": plan.steps,
+        "policy-digest": evidence.specification.digest,
+    }
+    gauges = (
+        {"membership advantage": judged[rung].advantage, "held-out gain": judged[rung].gain} if judged else {}
+    )
+    metrics = [
+        {
+            "type": f"{name} (noised)",
+            "value": f"{estimate.value:.4f}",
+            "confidenceInterval": {"lowerBound": f"{estimate.low:.4f}", "upperBound": f"{estimate.high:.4f}"},
+        }
+        for name, estimate in gauges.items()
+    ]
+    data = {"type": "dataset", "name": "Private training text", "classification": "confidential"}
+    return {
+        "modelParameters": {
+            "approach": {"type": "self-supervised"},
+            "task": "text-generation",
+            "datasets": [data | ({"description": policy.data_origin} if policy.data_origin else {})],
+        },
+        "quantitativeAnalysis": {"performanceMetrics": metrics},
+        "considerations": {
+            "users": list(filter(None, [policy.recipients])),
+            "useCases": list(filter(None, [policy.purpose])),
+            "technicalLimitations": [f"Not tested: {line}" for line in evidence.evaluation.not_tested],
+        },
+        "properties": [{"name": f"leakgauge:{name}", "value": str(value)} for name, value in facts.items()],
+    }

@@ -1,0 +1,107 @@
+"""All that a release is made of. Its gates, its verdict and its evidence follow from these fields alone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+
+from leakgauge.auditing import gates
+from leakgauge.auditing.findings import CanaryFindings, PositiveControl
+from leakgauge.auditing.gates import Gates, Readings
+from leakgauge.data.labelled import Labelled
+from leakgauge.data.synthetic import Layout
+from leakgauge.privacy.guarantee import Guarantee
+from leakgauge.privacy.noised import Declared, Noised
+from leakgauge.release.evidence import (
+    Dissemination,
+    Evaluation,
+    Evidence,
+    Implementation,
+    Outcome,
+    Specification,
+    Synthetic,
+)
+from leakgauge.release.policy import ATTACKS, DECLARED, TEXT_ATTACKS
+from leakgauge.release.standards import NEVER_TESTED, standards
+from leakgauge.release.summary import explain
+from leakgauge.training.recipe import Trained
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    name: str
+    revision: str
+    commit: str | None  # on the hub
+
+
+@dataclass(frozen=True)
+class Text:
+    records: list[Labelled]
+    layout: Layout
+    described: Synthetic
+
+
+@dataclass(frozen=True)
+class Release:
+    specification: Declared[Specification]
+    guarantee: Declared[Guarantee]
+    base: Declared[BaseModel]
+    models: tuple[Noised[Trained], ...] = ()
+    readings: tuple[Noised[Readings], ...] = ()  # of each model's gauges
+    control: Declared[PositiveControl] | None = None
+    canaries: Declared[CanaryFindings] | None = None  # for the examined model's plan
+    text: Noised[Text] | None = None  # released in place of the model
+
+    @cached_property
+    def _gauged(self) -> list[Gates]:
+        guarantee, policy = self.guarantee.value, self.specification.value.policy
+        if not (guarantee.gauges and self.control) or policy.max_advantage is None or policy.min_gain is None:
+            return []
+        limits = policy.max_advantage, policy.min_gain, self.control.value.detected
+        return [
+            gates.judge(readings.value, guarantee.gauges, rung.proved.advantage, *limits)
+            for readings, rung in zip(self.readings, guarantee.rungs, strict=False)
+        ]
+
+    @property
+    def examined(self) -> int:
+        """The model that passes the gates, or else the least private."""
+        plan = self.guarantee.value.gauges
+        return (plan and gates.choose(self._gauged, plan)) or 0
+
+    @property
+    def gates(self) -> tuple[Gates, ...]:
+        refuted = self.examined if self.canaries and self.canaries.value.refuted else None
+        return tuple(gates.refuted(gate) if i == refuted else gate for i, gate in enumerate(self._gauged))
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        guarantee, specification, judged = self.guarantee.value, self.specification.value, self.gates
+        policy, control = specification.policy, self.control.value if self.control else None
+        verdict: Outcome = "not evaluated" if self.models else "planned"
+        chosen, summary = 0 if self.models else None, tuple[str, ...]()
+        if guarantee.gauges and control and self.models:
+            chosen, verdict = gates.choose(judged, guarantee.gauges), gates.verdict(judged, guarantee.gauges)
+            summary = explain(guarantee, policy, judged, chosen, control.detected)
+        possible = [name for name in ATTACKS if policy.product != "model" or name not in TEXT_ATTACKS]
+        untested = (*(ATTACKS[name] for name in possible if name not in policy.attacks), *NEVER_TESTED)
+        late = not specification.stored_before_training or any(
+            c.after_training for c in specification.changes
+        )
+        computed = {"guarantee", *["implementation"] * bool(self.models), *["release"] * (chosen is not None)}
+        computed |= {"gates", *policy.attacks} if judged else set()
+        computed |= set() if late or policy.max_advantage is None else {"thresholds"}
+        trainings = tuple(model.value.training for model in self.models)
+        return Evidence(
+            verdict,
+            summary,
+            guarantee,
+            specification,
+            Implementation(self.base.value.name, self.base.value.revision, trainings, versions()),
+            Evaluation(judged, control, self.canaries.value if self.canaries else None, untested),
+            Dissemination(chosen, self.text.value.described if self.text else None),
+            standards(computed, {name for name in DECLARED if getattr(policy, name)}),
+        )
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("leakgauge", "torch", "transformers", "peft", "dp-accounting")}

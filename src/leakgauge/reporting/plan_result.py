@@ -1,0 +1,118 @@
+"""The result of `plan`."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from leakgauge.data.shapes import DataSummary
+from leakgauge.methods.design import Design
+from leakgauge.privacy.guarantee import Guarantee
+from leakgauge.privacy.plan import Method
+from leakgauge.reporting import wording
+from leakgauge.reporting.results import Result, table
+from leakgauge.reporting.wording import bound
+from leakgauge.session.ledger import Spent
+from leakgauge.training.sampling import Candidate
+
+
+@dataclass(frozen=True)
+class MethodCost:
+    candidate: Candidate
+    records_dropped: int  # of all in the file
+    seconds: float  # to train one model
+
+
+@dataclass(frozen=True)
+class SynthesisCost:
+    """What `synthesize` adds to a run. The plan's times include it."""
+
+    records: int
+    seconds: float  # to write them
+    echo_models: int
+    echo_canaries: int
+    echo_seconds: float
+
+    def lines(self) -> list[str]:
+        writing, echo = wording.minutes(self.seconds), wording.minutes(self.echo_seconds)
+        lines = [f"Writing {self.records:,} synthetic records takes about {writing} minute(s) of that."]
+        if self.echo_models:
+            lines.append(
+                f"The Echo audit trains and samples {self.echo_models} more models, with "
+                f"{self.echo_canaries:,} canaries: about {echo} minute(s) of that, and no epsilon."
+            )
+        return lines
+
+
+@dataclass(frozen=True, repr=False)
+class PlanResult(Result):
+    data: DataSummary
+    guarantee: Guarantee
+    design: Design
+    least_seconds: float
+    most_seconds: float
+    methods: dict[Method, MethodCost]  # empty without users
+    ledger: Spent
+    refusal: str | None  # why --budget would stop the run
+    synthesis: SynthesisCost | None = None
+    policy_digest: str | None = None
+    report: Path | None = None  # the page for an impact assessment, with --out
+
+    def lines(self) -> list[str]:
+        design = self.design
+        rows = [
+            (f"epsilon {r.proved.epsilon:g}", bound(r.proved.advantage), bound(r.proved.tpr_at_1pct))
+            for r in self.guarantee.rungs
+        ]
+        minutes = dict.fromkeys(map(wording.minutes, (self.least_seconds, self.most_seconds)))
+        lines = [
+            *wording.data_lines(self.data),
+            *wording.design_lines(design),
+            "",
+            *self._method_lines(),
+            table(rows, ("Model", "Proved advantage", "Proved true positives at 1% false")),
+            "",
+            f"{design.holdout:.0%} of the {self.guarantee.unit}s are held out. That can show an advantage "
+            f"below {design.advantage_resolution:.2f}, and a gain above "
+            f"{design.gain_resolution:.2f} nats a token.",
+            f"Time on this machine: roughly {' to '.join(minutes)} minute(s).",
+            *(self.synthesis.lines() if self.synthesis else []),
+            wording.ledger_line(self.ledger),
+        ]
+        if self.refusal:
+            lines.append(f"A new run would be refused. {self.refusal}.")
+        if self.guarantee.count:
+            lines.append("A run starts from noised counts, so its settings will differ a little.")
+        hint = "Give --out FOLDER to store the policy, with a page for an impact assessment."
+        return [*lines, f"Policy {self.policy_digest}", f"Report: {self.report}" if self.report else hint]
+
+    def _method_lines(self) -> list[str]:
+        if not (comparison := self.design.comparison):
+            return []
+        rows = [
+            (
+                name.upper() + " (chosen)" * (name == self.guarantee.rungs[0].plan.method),
+                str(cost.candidate.sampling.cap),
+                f"{cost.records_dropped:,} ({cost.records_dropped / self.data.usable:.0%})",
+                f"{cost.candidate.noise_multiplier:.3g}",
+                f"{cost.candidate.predicted_noise:.3g}",
+                wording.minutes(cost.seconds),
+            )
+            for name, cost in self.methods.items()
+        ]
+        headers = (
+            "Method",
+            "Cap",
+            "Records dropped",
+            "Noise multiplier",
+            "Predicted noise",
+            "Minutes a model",
+        )
+        most, bars = max(c.predicted_noise for c in comparison.sweep), defaultdict(list)
+        for c in comparison.sweep:
+            mark = " <" if c in (comparison.els, comparison.uls) else ""
+            bars[c.sampling.cap].append(
+                f"{'#' * math.ceil(26 * c.predicted_noise / most)} {c.predicted_noise:.3g}{mark}"
+            )
+        plot = table([(str(cap), *pair) for cap, pair in bars.items()], ("Cap", "ELS", "ULS"))
+        return [table(rows, headers), "", "Predicted noise against the cap, at equal compute:", plot, ""]

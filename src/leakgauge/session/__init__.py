@@ -1,0 +1,1 @@
+"""The private records, the run folder and the ledger, behind one door."""

@@ -1,0 +1,184 @@
+"""What all runs on a data set have spent, in whichever folder. It lives in the user's state directory.
+
+Epsilons and deltas simply add. Unlike tighter rules, that holds when a run is chosen from earlier results.
+"""
+
+import hmac
+import math
+import os
+import secrets
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from filelock import BaseFileLock, FileLock
+
+from leakgauge import storage
+from leakgauge.errors import LeakgaugeError
+
+FORMAT_VERSION = 1
+Part = Literal["count", "models"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    ticket: str  # the charge's id, which the run folder keeps too, so that a repeat is not charged again
+    part: Part
+    epsilon: float
+    delta: float
+    unit: str
+    dataset: tuple[str, ...]  # keyed digests and names
+    folder: str
+    time: str
+    used: dict[str, str]  # the serial of each noised result that was drawn on this charge
+
+
+@dataclass(frozen=True)
+class _File:
+    format_version: int
+    entries: tuple[Entry, ...]
+
+
+@dataclass(frozen=True)
+class Spent:
+    """A data set's running total for one unit of privacy."""
+
+    epsilon: float
+    delta: float
+    runs: int
+    other_runs: int  # they protected another unit, so they promise nothing for this one
+    unit: str
+    budget: float | None
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """One data set's view of the ledger."""
+
+    digest: str  # of the records, without a key; it is never stored
+    name: str | None
+    unit: str
+    budget: float | None
+
+    def lock(self) -> BaseFileLock:
+        """Reentrant. While it is held, no other run can charge."""
+        try:
+            _home().mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise LeakgaugeError(f"cannot keep the ledger ({error}); set XDG_STATE_HOME") from error
+        return FileLock(_home() / "lock", is_singleton=True)
+
+    def spent(self) -> Spent:
+        stored = entries()
+        return _total(stored, self._keys() if stored else set(), self.unit, self.budget)
+
+    def check(self, epsilon: float) -> None:
+        if problem := refusal(self.spent(), epsilon):
+            raise LeakgaugeError(problem)
+
+    def charge(
+        self, charge_id: str, part: Part, cost: tuple[float, float], folder: Path, room: float = 0
+    ) -> None:
+        """Once for an id, and only if the budget has space for its epsilon or `room`, if that is more."""
+        with self.lock():
+            stored, keys = entries(), self._keys()
+            if all(entry.ticket != charge_id for entry in stored):
+                self.check(max(cost[0], room))
+                stored.append(Entry(charge_id, part, *cost, self.unit, (), str(folder), _now(), {}))
+            for index, entry in enumerate(stored):
+                if entry.ticket == charge_id:  # a repeat may bring a name, which covers the earlier charge
+                    stored[index] = replace(entry, dataset=tuple(sorted(keys.union(entry.dataset))))
+            _write(stored)
+
+    def is_used_up(self, charge_id: str, result: str) -> bool:
+        """A charge pays for one draw of each result. A copied or pruned folder that redraws pays again."""
+        return all(result in entry.used for entry in entries() if entry.ticket == charge_id)
+
+    def charge_again(self, charge_id: str) -> None:
+        with self.lock():
+            stored = entries()
+            if not (first := next((entry for entry in stored if entry.ticket == charge_id), None)):
+                raise LeakgaugeError(f"{_home()} lost this run's charge; run the command again")
+            self.check(first.epsilon)
+            _write([*stored, replace(first, time=_now(), used={})])
+
+    def record(self, charge_id: str, result: str, serial: str) -> None:
+        """`serial` tells one draw of a result from another, even if they come out the same."""
+        with self.lock():
+            if serial in draws(charge_id, result):
+                return
+            if self.is_used_up(charge_id, result):  # a copy of the folder drew it at the same time
+                self.charge_again(charge_id)
+            stored = entries()
+            next(e for e in stored if e.ticket == charge_id and result not in e.used).used[result] = serial
+            _write(stored)
+
+    def _keys(self) -> set[str]:
+        """The key lies beside the ledger, so that the ledger alone cannot confirm a guess at the data."""
+        path = _home() / "key"
+        if not (path.exists() and path.stat().st_size):
+            if (_home() / "ledger.json").exists():
+                raise LeakgaugeError(f"{path} is missing, and the ledger needs it to know its data sets")
+            storage.write_text(path, secrets.token_hex(32))
+        keyed = hmac.new(path.read_bytes(), self.digest.encode(), "sha256").hexdigest()
+        return {f"digest:{keyed}", *([f"name:{self.name.strip().casefold()}"] if self.name else [])}
+
+
+def refusal(spent: Spent, epsilon: float) -> str | None:
+    """Why the budget does not allow this much more, if it does not."""
+    if spent.budget is None:
+        return None
+    if spent.other_runs:
+        return (
+            f"--budget cannot be kept: {spent.other_runs} earlier run(s) on this data set protected another "
+            f"unit, and promise nothing for one {spent.unit}"
+        )
+    if spent.epsilon + epsilon <= spent.budget * (1 + 1e-12):
+        return None
+    return (
+        f"--budget {spent.budget:g} would be passed: this data set has spent epsilon {spent.epsilon:.4g} in "
+        f"{spent.runs} run(s), and this run may spend {epsilon:.4g}; lower --epsilon"
+    )
+
+
+def draws(charge_id: str, result: str) -> set[str]:
+    return {entry.used[result] for entry in entries() if entry.ticket == charge_id and result in entry.used}
+
+
+def spent_now(charge_id: str, earlier: Spent) -> Spent:
+    """The present total of a finished run's data set, if this ledger knows the run."""
+    stored = entries()
+    keys = {key for entry in stored if entry.ticket == charge_id for key in entry.dataset}
+    return _total(stored, keys, earlier.unit, earlier.budget) if keys else earlier
+
+
+def _total(stored: list[Entry], keys: set[str], unit: str, budget: float | None) -> Spent:
+    # A name joins the versions of a file, and a digest joins the names that one file was given.
+    while (joined := keys.union(*(e.dataset for e in stored if keys.intersection(e.dataset)))) != keys:
+        keys = joined
+    related = [entry for entry in stored if keys.intersection(entry.dataset)]
+    own = [entry for entry in related if entry.unit == unit]
+    runs, all_runs = (sum(entry.part == "models" for entry in group) for group in (own, related))
+    others = max(all_runs - runs, int(len(own) < len(related)))  # a run may have stopped after its count
+    return Spent(
+        math.fsum(e.epsilon for e in own), math.fsum(e.delta for e in own), runs, others, unit, budget
+    )
+
+
+def _home() -> Path:
+    state = Path(os.environ.get("XDG_STATE_HOME", ""))  # the standard says to ignore a relative path
+    return (state if state.is_absolute() else Path.home() / ".local" / "state") / "leakgauge"
+
+
+def entries() -> list[Entry]:
+    path = _home() / "ledger.json"
+    return list(storage.read_versioned(path, _File, FORMAT_VERSION).entries) if path.exists() else []
+
+
+def _write(stored: list[Entry]) -> None:
+    storage.write_json(_home() / "ledger.json", _File(FORMAT_VERSION, tuple(stored)))
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

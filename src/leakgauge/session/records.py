@@ -1,0 +1,144 @@
+"""Records as privacy units: their tokens, their sides of the split, and what the user is told of them."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leakgauge.auditing.sample import Sample
+from leakgauge.data.identifiers import Identifier
+from leakgauge.data.shapes import Data, DataSummary
+from leakgauge.errors import LeakgaugeError
+from leakgauge.models.base import Base
+from leakgauge.models.encode import Example, Units, encode
+from leakgauge.models.types import Tokenizer
+from leakgauge.options import Judging, Spending, Tuning
+from leakgauge.privacy.queries import Split
+
+
+@dataclass(frozen=True)
+class Records:
+    data: Data
+    units: Units
+    rows: list[list[int]]  # the places of each unit's records in the data
+    identifiers: list[list[Identifier]]  # each unit's, from the columns that --identifiers names
+    summary: DataSummary
+    tokenizer: Tokenizer
+    split: Split | None = None  # without one, every unit is trained on
+    audit_cap: int = 1  # on the records of each unit that the attacks read
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(records) for records in self.units]
+
+    @property
+    def votes(self) -> list[str]:
+        """One label for each unit. A user's records are in a random order that no other user affects."""
+        return [self.data.labels[rows[0]] for rows in self.rows] if self.data.labels else []
+
+    @cached_property
+    def trained(self) -> list[int]:
+        return np.flatnonzero(~self.split.held_out).tolist() if self.split else list(range(len(self.units)))
+
+    @property
+    def training(self) -> Units:
+        return [self.units[unit] for unit in self.trained]
+
+    @cached_property
+    def audited(self) -> list[int]:
+        return np.flatnonzero(self.split.held_out | self.split.audited).tolist() if self.split else []
+
+    @cached_property
+    def sample(self) -> Sample:
+        assert self.split
+        units = [self.units[unit][: self.audit_cap] for unit in self.audited]
+        member = self.split.audited[self.audited]
+        return Sample(units, member, self.tokenizer, "user" if self.data.users else "record")
+
+
+def encode_units(
+    data: Data,
+    base: Base,
+    max_length: int,
+    options: Tuning,
+    template: str | None = None,
+    as_filed: bool = False,
+) -> Records:
+    """With a `template`, the model is to write whole records after their labels' prompts.
+
+    Unless they stay `as_filed`, the records are put in an order that the file's own does not affect.
+    """
+    named = data.identifiers(options.identifiers if isinstance(options, Judging) else ())
+    records = data.records if template is None else [each.prompted(template) for each in data.labelled()]
+    encoded = encode(records, base.tokenizer, max_length, options.max_chunks)
+    order = range(len(records)) if as_filed else sorted(range(len(records)), key=data.row_digests.__getitem__)
+    usable = [index for index in order if len(encoded[index].ids)]
+    if not usable:
+        raise LeakgaugeError("no scored token is left in any record; raise --max-length or --max-chunks")
+    if max(int(encoded[index].ids.max()) for index in usable) >= base.config.get_text_config().vocab_size:
+        raise LeakgaugeError(f"the tokenizer of {base.name!r} has more tokens than its model")
+    rows = _by_user(encoded, usable, data.users) if data.users else [[index] for index in usable]
+    units = [[encoded[index] for index in unit] for unit in rows]
+    notes = [
+        *data.notes,
+        *_length_notes(encoded, max_length, options.max_chunks),
+        *_identifier_notes(data, named),
+    ]
+    summary = DataSummary(
+        len(encoded),
+        len(set(data.users)) if data.users else None,
+        data.shape,
+        data.columns,
+        len(usable),
+        sum(len(example.ids) for example in encoded),
+        sum(example.cut > 0 for example in encoded),
+        sum(example.cut for example in encoded),
+        (*notes, *(_unit_notes(units, options) if isinstance(options, Spending) else ())),
+    )
+    identifiers = [list(dict.fromkeys(each for index in unit for each in named[index])) for unit in rows]
+    return Records(data, units, rows, identifiers, summary, base.tokenizer)
+
+
+def _by_user(examples: Sequence[Example], usable: Sequence[int], users: Sequence[str]) -> list[list[int]]:
+    """Records are shuffled by their own digests, so a cap takes a fair sample that no other user moves."""
+    units: dict[str, list[tuple[bytes, int]]] = defaultdict(list)
+    for index in usable:
+        unit = units[users[index]]
+        unit.append((hashlib.sha256(len(unit).to_bytes(8) + examples[index].ids.tobytes()).digest(), index))
+    return [[index for _, index in sorted(unit)] for unit in units.values()]
+
+
+def _length_notes(encoded: Sequence[Example], max_length: int, max_chunks: int) -> Iterator[str]:
+    if long := sum(len(example.ids) > max_length for example in encoded):
+        yield f"{long:,} record(s) are longer than {max_length} tokens and are read in chunks."
+    if lost := sum(example.cut for example in encoded):
+        share = lost / (lost + sum(len(example.ids) for example in encoded))
+        yield (
+            f"--max-length {max_length} and --max-chunks {max_chunks} cut "
+            f"{sum(e.cut > 0 for e in encoded):,} of {len(encoded):,} records, "
+            f"losing {lost:,} tokens ({share:.1%})."
+        )
+    if emptied := sum(not len(example.ids) for example in encoded):
+        yield f"{emptied:,} record(s) have no scored token left and are not used."
+
+
+def _identifier_notes(data: Data, named: Sequence[Sequence[Identifier]]) -> Iterator[str]:
+    for column in zip(*named, strict=True):
+        pairs = zip(column, data.records, strict=True)
+        if not any(cell.value and cell.value.lower() in str(record).lower() for cell, record in pairs):
+            yield f"No value of {column[0].kind!r} appears in its record's text, so none is attacked."
+
+
+def _unit_notes(units: Units, options: Spending) -> Iterator[str]:
+    texts = [text for records in units for text in {example.ids.tobytes() for example in records}]
+    if repeats := len(texts) - len(set(texts)):
+        other = "another user's" if options.user else "another"
+        yield (
+            f"{repeats:,} record(s) repeat {other}. The guarantee covers one {options.unit} at a time, "
+            "and copies on both sides of a split weaken the attacks."
+        )
+    if options.delta * len(units) >= 1 and not options.no_privacy:
+        yield f"Delta {options.delta:g} is not below 1 / {options.unit}s, which ruins the guarantee."

@@ -1,0 +1,1 @@
+"""Each unit's gradient, by the fast path or the exact one."""

@@ -1,0 +1,127 @@
+"""Hooks on the layers that hold trainable weights: each turns an output gradient into per-unit ones."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from peft.tuners.lora import Linear as LoraLinear
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers.pytorch_utils import Conv1D
+
+from leakgauge.models.products import running
+from leakgauge.privacy.ghost import Layout, Outer, compact
+
+Uses = list[tuple[Tensor, Outer | Tensor]]  # a parameter, and its use or its [units, size] gradients
+
+
+class Unsupported(Exception):
+    """The fast path does not cover this model."""
+
+
+class _Hook(torch.autograd.Function):
+    """The identity on a layer's output. Backward, it gives the layer's input and its gradient to `record`."""
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, x: Tensor, _: Tensor, record: Callable[..., None]) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.record = record
+        return output.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        ctx.record(*ctx.saved_tensors, gradient)
+        return gradient, None, None, None
+
+
+@contextmanager
+def hooked(body: nn.Module, layout: Layout, uses: Uses, recompute: bool) -> Iterator[Tensor]:
+    """Yields an anchor. Asked for its gradient alone, autograd fills `uses` and skips the weights' own."""
+    anchor = torch.zeros((), device=layout.unit.device, requires_grad=True)
+
+    def record(layer: nn.Module, adapter: bool, x: Tensor, gradient: Tensor) -> None:
+        for parameter, use in layer_uses(layer, layout, x, gradient):
+            # An adapter is tied to nothing, so its factors can go as soon as its small gradients are formed.
+            formed = compact([use]) if adapter and isinstance(use, Outer) else None
+            uses.append((parameter, formed if isinstance(formed, Tensor) else use))
+
+    def hook(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor, adapter: bool = False) -> Tensor:
+        keep = partial(record, layer, adapter)
+        same: Tensor = _Hook.apply(output, args[0].detach(), anchor, keep)
+        return same
+
+    with ExitStack() as stack:
+        layers = [body]
+        while layers:
+            layer = layers.pop()
+            if isinstance(layer, LoraLinear):
+                stack.enter_context(
+                    running(layer, partial(_lora_forward, layer, partial(hook, adapter=True)))
+                )
+                continue
+            if recompute and isinstance(layer, GradientCheckpointingLayer):
+                again = partial(checkpoint, layer.forward, use_reentrant=False, preserve_rng_state=False)
+                stack.enter_context(running(layer, again))
+            layers.extend(layer.children())
+            if any(p.requires_grad for p in layer.parameters(recurse=False)):
+                stack.enter_context(layer.register_forward_hook(hook))
+        yield anchor
+
+
+def _lora_forward(layer: Any, hook: Callable[..., Tensor], x: Tensor) -> Tensor:
+    """PEFT's forward pass, with the update added inside its product and not in two further passes."""
+    down, up, scaling = layer.lora_A["default"], layer.lora_B["default"], layer.scaling["default"]
+    rows = x.flatten(0, -2)
+    if torch.is_autocast_enabled(x.device.type):
+        rows = rows.bfloat16()  # once, for both products and the hook
+    low = hook(down, (rows,), down(rows)) * scaling
+    base = layer.base_layer
+    output = nn.functional.linear(rows, base.weight.T if layer.fan_in_fan_out else base.weight, base.bias)
+    output.addmm_(low, up.weight.T.contiguous().to(low.dtype))
+    return hook(up, (low,), output).view(*x.shape[:-1], -1)
+
+
+def layer_uses(layer: Any, layout: Layout, x: Tensor, gradient: Tensor) -> Uses:
+    """What a layer's input and output gradient say about its parameters' gradients."""
+    tokens = len(layout.unit)
+    if tokens not in gradient.shape[:2]:
+        raise Unsupported(f"{type(layer).__name__} does not see one row for each token")
+    g = gradient.reshape(tokens, -1)
+    weight: Outer | Tensor
+    if isinstance(layer, nn.Embedding):
+        ids = x.reshape(tokens)
+        if layer.padding_idx is not None:  # autograd gives this row no gradient from lookups
+            g = g.masked_fill((ids == layer.padding_idx)[:, None], 0)
+        weight = Outer(layout, ids, g * getattr(layer, "embed_scale", 1))
+    elif isinstance(layer, nn.Linear):
+        weight = Outer(layout, g, x.reshape(tokens, layer.in_features))
+    elif isinstance(layer, Conv1D):
+        weight = Outer(layout, x.reshape(tokens, layer.nx), g)
+    elif "Norm" in type(layer).__name__ and layer.weight.dim() == 1:
+        weight = _sum_by_unit(layout, gradient * _normalised(layer, x.float()), len(layer.weight))
+    else:
+        raise Unsupported(f"{type(layer).__name__} layers have no fast gradient")
+    uses: Uses = [(layer.weight, weight)]
+    if getattr(layer, "bias", None) is not None:
+        uses.append((layer.bias, _sum_by_unit(layout, g, len(layer.bias))))
+    return uses
+
+
+def _sum_by_unit(layout: Layout, x: Tensor, width: int) -> Tensor:
+    """Sums over tokens, and over heads where a norm is applied to each."""
+    return layout.sum(x.reshape(len(layout.unit), -1)).view(len(layout.lengths), -1, width).sum(1)
+
+
+def _normalised(layer: Any, x: Tensor) -> Tensor:
+    """The output's derivative by the weight. Any norm is affine in its weight, (1 + w)·x included."""
+    if type(layer) is nn.LayerNorm:
+        return nn.functional.layer_norm(x, layer.normalized_shape, eps=layer.eps)
+    one, zero = (
+        torch.func.functional_call(layer, {"weight": torch.full_like(layer.weight, value)}, (x,))
+        for value in (1, 0)
+    )
+    normalised: Tensor = one - zero
+    return normalised

@@ -1,0 +1,117 @@
+"""Before training, prove the fast path on the user's own model and public text, or do without it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from leakgauge.errors import LeakgaugeError, first_line
+from leakgauge.models.encode import Example
+from leakgauge.models.products import training_products
+from leakgauge.privacy.ghost import GhostGradients
+from leakgauge.training.gradients.exact import exact_gradients
+from leakgauge.training.gradients.fast import fast_gradients
+from leakgauge.training.gradients.hooks import Unsupported
+from leakgauge.training.gradients.packing import attention_window
+from leakgauge.training.gradients.units import Unit, unit_of
+from leakgauge.training.recipe import SelfCheck
+from leakgauge.training.weights import Trainable
+
+# Unequal lengths and repeated words, which exercise padding and the cross term of tied embeddings.
+PROBES = (
+    "The ferry left at nine, and the next ferry left at ten, in the rain.",
+    "Salt the water, then salt the beans.",
+    "No, no, not yet.",  # the last two are one user's
+    "Not yet, no.",
+)
+# In smaller cells, batching would gain too little to be worth its rounding.
+_LEAST_CELL = 8
+_LEAST_BF16_CELL_ON_GPU = 32
+
+
+def self_check(trainable: Trainable, probes: Sequence[Example], bf16: bool, max_length: int) -> SelfCheck:
+    with _nonzero_adapters(trainable):
+        try:
+            if (window := attention_window(trainable.network)) and window < max_length:
+                raise Unsupported(f"--max-length is above the model's attention window of {window}")
+            check = _compare(trainable, probes, bf16=False)
+        # An architecture that the fast path does not know can fail in any way; none of them is fatal.
+        except Exception as error:
+            if not exact_gradients(trainable, unit_of(probes)[0]).norms().isfinite():
+                raise LeakgaugeError("the model's gradients are not finite on plain text") from error
+            return SelfCheck("exact", "fp32", note=first_line(error))
+        try:
+            return _compare(trainable, probes, bf16=True) if bf16 else check
+        except (Unsupported, RuntimeError) as error:
+            return replace(check, note=f"in bf16, {first_line(error)}")
+
+
+def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> SelfCheck:
+    units = [unit_of(records) for records in (probes[:1], probes[1:2], probes[2:])]
+    total = trainable.new_gradient()
+    products = partial(training_products, trainable.network)  # as in training, but not for the reference
+
+    def measure(batch: Sequence[Unit]) -> tuple[GhostGradients, torch.Tensor]:
+        with products():
+            gradients = fast_gradients(trainable, batch, bf16)
+            return gradients, gradients.norms()
+
+    def add_fast(weights: torch.Tensor) -> None:
+        with products():
+            fast.add_to(total, weights)
+
+    fast, norms = measure(units)
+    gradient_errors, norm_errors = [], []
+    for unit, weights in enumerate(torch.eye(len(units), device=total.device)):
+        total.zero_()
+        add_fast(weights)
+        norm_errors.append(abs(_norm(total) / float(norms[unit]) - 1))
+        total.zero_()  # one sum serves all, since each is as large as the trainable weights
+        for chunk in units[unit]:
+            _covered(exact_gradients(trainable, chunk), fast).add_to(total, total.new_ones(1))
+        exact = _norm(total)
+        add_fast(-weights)
+        gradient_errors.append(_norm(total) / exact)
+    gradient_error, norm_error = float(np.max(gradient_errors)), float(np.max(norm_errors))
+    # Two roundings of n gradients differ by about error · √(2n), at right angles to the added record. That
+    # lengthens the sum by n · error², which this cell size keeps to half of the margin.
+    cell_size = fast.margin / 2 / (gradient_error**2 + 1e-12)
+    if not cell_size >= (_LEAST_BF16_CELL_ON_GPU if bf16 and total.is_cuda else _LEAST_CELL):
+        raise Unsupported(f"the fast gradients differ from autograd's by {gradient_error:.1e}")
+    if not norm_error <= fast.margin / 4:
+        raise Unsupported(f"the fast norms are off by {norm_error:.1e}")
+    # With the same shapes, the middle record must not notice that its neighbours' words changed.
+    others = [[replace(c, ids=np.roll(c.ids, 0 if i == 1 else 2)) for c in u] for i, u in enumerate(units)]
+    if not abs(float(measure(others)[1][1] / norms[1]) - 1) <= 1e-5:
+        raise Unsupported("records in one batch influence each other")
+    return SelfCheck("fast", "bf16" if bf16 else "fp32", gradient_error, norm_error, cell_size=int(cell_size))
+
+
+def _covered(exact: GhostGradients, fast: GhostGradients) -> GhostGradients:
+    """A missed weight with a small gradient would pass the tolerance, and then train on noise alone."""
+    seen = {parameter.span.start for parameter in fast.parameters}
+    missed = [parameter for parameter in exact.parameters if parameter.span.start not in seen]
+    if missed and replace(exact, parameters=missed).norms().any():
+        raise Unsupported("a trainable weight is used outside its own layer")
+    return exact
+
+
+def _norm(flat: torch.Tensor) -> float:
+    return float(torch.stack([block.double().norm() for block in flat.split(1 << 20)]).norm())
+
+
+@contextmanager
+def _nonzero_adapters(trainable: Trainable) -> Iterator[None]:
+    """LoRA's B starts at zero, which makes A's gradient zero and would leave it unchecked."""
+    zeros = [p for name, p in trainable.model.named_parameters() if "lora_B" in name and not p.any()]
+    generator = torch.Generator().manual_seed(0)
+    for parameter in zeros:
+        parameter.data.copy_(torch.randn(parameter.shape, generator=generator) * 0.01)
+    try:
+        yield
+    finally:
+        for parameter in zeros:
+            parameter.data.zero_()

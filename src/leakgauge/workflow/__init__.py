@@ -1,0 +1,1 @@
+"""The one route: read, plan, spend, build, gauge, decide, release, examine."""

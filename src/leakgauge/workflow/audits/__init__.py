@@ -1,0 +1,1 @@
+"""Audits of models and text that were made anywhere."""

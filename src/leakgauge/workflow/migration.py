@@ -1,0 +1,193 @@
+"""Run folders of format 1. What one paid for is filed under today's keys, so that its command stays free.
+
+Format 1 keyed a stage by a dump of its plan. Computed again, a noise multiplier differs in its last digits,
+so the stored ones are tried. Its units were the file's rows in their order, and for its plans they stay so.
+"""
+
+import math
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+from safetensors.numpy import load_file
+
+from leakgauge import storage
+from leakgauge.methods import checks, queries
+from leakgauge.methods.design import Design, TrainingPlan, design_run, design_training, recipe_of
+from leakgauge.methods.setup import Setup
+from leakgauge.methods.tuning import read_trained
+from leakgauge.models.encode import fingerprint
+from leakgauge.options import Gated, Spending, Synthesis
+from leakgauge.privacy.plan import MAX_NOISE
+from leakgauge.privacy.queries import Split
+from leakgauge.release.evidence import Evidence
+from leakgauge.release.policy import policy_of
+from leakgauge.session.folder import Key, RunFolder
+from leakgauge.session.ledger import Ledger, draws, entries
+from leakgauge.session.private import PrivateSession, Query
+from leakgauge.session.records import Records
+from leakgauge.training.recipe import Recipe
+
+
+def has_format_1(folder: RunFolder) -> bool:
+    return any(folder.private.glob("stages/ticket-*"))
+
+
+def resume(
+    folder: RunFolder, setup: Setup, options: Spending, records: Records, inputs: Key, ledger: Ledger
+) -> PrivateSession | None:
+    """A session on the records as they are filed, if the folder has paid for this command on them."""
+    tokens, stored = fingerprint(records.units), list(_stored_evidence(folder))
+    session = PrivateSession(
+        folder, records, {**inputs, "the records' order": tokens}, ledger, options.spend_again
+    )
+
+    def adopt_count(query: Query[Any, Any], part: str, *key: object) -> bool:
+        for plan in (query.charge.plan, *(getattr(each.guarantee, part) for each in stored)):
+            same = plan and (plan.epsilon, plan.delta) == query.charge.cost
+            if same and (charge_id := _ticket(folder, ((tokens, *key, plan), ledger.unit))):
+                session.payment(replace(query.charge, plan=plan), charge_id)
+                _adopt(session, query, _stage(folder, query.name, (tokens, *key, plan)))
+        return session.has_paid(query.charge)
+
+    counted, labelled = (
+        queries.census(options),
+        queries.labels(options) if isinstance(options, Synthesis) else None,
+    )
+    if counted and not adopt_count(counted, "count"):
+        return None
+    if labelled and not adopt_count(labelled, "labels", records.votes, labelled.charge.inputs["--labels"]):
+        return None
+    census = (session.spend(counted) if counted else session.public_census()).value
+    fresh = design_run(options, census) if isinstance(options, Gated) else design_training(options, census)
+    for plan in (*_stored_plans(fresh, options, stored), fresh):
+        if not session.has_paid(queries.models_charge(options, fresh)):
+            _adopt_plan(
+                session, setup, options, records, plan, {each.implementation.base_model for each in stored}
+            )
+    return session if session.has_paid(queries.models_charge(options, fresh)) else None
+
+
+def _stored_plans(fresh: TrainingPlan, options: Spending, stored: list[Evidence]) -> Iterator[TrainingPlan]:
+    """Those of finished runs that this command asks for. Today's rules may call for other noise."""
+
+    def settled(each: TrainingPlan) -> list[object]:
+        return [replace(rung.plan, noise_multiplier=MAX_NOISE) for rung in each.guarantee.rungs]
+
+    asked = [
+        "epsilon",
+        "ladder",
+        "delta",
+        "public_count",
+        *["max_advantage"] * bool(getattr(fresh, "reason", None)),
+    ]
+    policy = policy_of(options, text=False)
+    for guarantee, old in ((each.guarantee, each.specification.policy) for each in stored):
+        recipes = tuple(recipe_of(options, rung.plan) for rung in guarantee.rungs)
+        plan = replace(fresh, guarantee=guarantee, recipes=recipes)
+        if settled(plan) == settled(fresh) and all(
+            getattr(policy, name) == getattr(old, name) for name in asked
+        ):
+            yield (
+                replace(plan, gauges=guarantee.gauges)
+                if isinstance(plan, Design) and guarantee.gauges
+                else plan
+            )
+
+
+def _adopt_plan(
+    session: PrivateSession,
+    setup: Setup,
+    options: Spending,
+    records: Records,
+    plan: TrainingPlan,
+    names: set[str],
+) -> None:
+    """If the folder has the plan's first model, or an unused charge of the plan's cost."""
+    folder, charge, split = session.folder, queries.models_charge(options, plan), None
+    if isinstance(plan, Design):
+        split = _stage(folder, "split", (fingerprint(records.units), plan.holdout, plan.audit_rate))
+        sides = Split(**load_file(split / "split.safetensors")) if split.exists() else None
+        records = replace(records, split=sides, audit_cap=plan.audit_cap)
+    models = [_model(folder, setup, records, recipe, names) for recipe in plan.recipes]
+    serial = models[0] and storage.digest(read_trained(models[0]).digest)
+    tickets = {storage.read_json(path, str) for path in folder.private.glob("stages/ticket-*/value.json")}
+    known = [entry for entry in entries() if entry.ticket in tickets and entry.part == "models"]
+    paid = [e for e in known if math.isclose(e.epsilon, charge.cost[0], rel_tol=1e-6)]
+    entry = next((each for each in paid if each.used.get("model 0") == serial), None)
+    if models[0] and paid and not entry and all("model 0" in each.used for each in paid):
+        raise storage.Damaged(f"{models[0]} is damaged; restore it from a backup, or delete it")
+    if not (entry or (models[0] and (paid or not known))):
+        return
+    ticket = entry.ticket if entry else next((each.ticket for each in paid if not each.used), None)
+    if isinstance(plan, Design) and split and split.exists():
+        folder.stage("split", session.split_key(plan.holdout, plan.audit_rate), partial(_copy, split))
+        session.hold_out(plan.holdout, plan.audit_rate, plan.audit_cap)
+    session.payment(charge, ticket)
+    for rung, old in enumerate(models):
+        query = queries.model(folder, setup, charge, rung)
+        if old and (stage := _adopt(session, query, old)) and isinstance(plan, Design):
+            trained, sample = query.read(stage), records.sample
+            key = trained.digest, sample.member.tolist(), sample.owner.tolist(), sample.texts, plan.gauges
+            control = checks.positive_control(folder, setup)
+            gauges = queries.gauges(
+                folder, setup, queries.models_charge(options, plan), rung, trained, control
+            )
+            _adopt(session, gauges, _stage(folder, "gauges", key))
+
+
+def _model(folder: RunFolder, setup: Setup, records: Records, recipe: Recipe, names: set[str]) -> Path | None:
+    """The stage that holds this recipe's model, from the same weights under any of their earlier names."""
+    base, planned = setup.base, vars(recipe.plan)
+    for stage in folder.private.glob("stages/model-*"):
+        plan = storage.read_json(stage / "training.json", dict[str, Any])["recipe"]["plan"]
+        noise = plan.get("noise_multiplier", 0)
+        if (
+            plan != planned | {"noise_multiplier": noise}
+            or abs(noise / planned["noise_multiplier"] - 1) > 1e-6
+        ):
+            continue
+        for name in {*names, base.name, str(Path(base.name).resolve())}:
+            inputs = (name, base.revision, setup.options.precision), fingerprint(records.training)
+            if stage == _stage(folder, "model", (*inputs, vars(recipe) | {"plan": plan})):
+                return stage
+    return None
+
+
+def _adopt(session: PrivateSession, query: Query[Any, Any], old: Path) -> Path | None:
+    """Format 1 had no digests of its own, but the ledger knows each answer by one."""
+
+    def build(stage: Path) -> None:
+        answer, marks = query.read(old), [path.name for path in old.glob("serial-*")]
+        serial = storage.digest(getattr(answer, "digest", answer), *marks)
+        if (known := draws(session.payment(query.charge).id, query.name)) and serial not in known:
+            raise storage.Damaged(f"{old} is damaged; restore it from a backup, or delete it")
+        _copy(old, stage)
+        (stage / "serial").write_text(serial)
+
+    return session.folder.stage(*session.address(query), build) if old.exists() else None
+
+
+def _copy(old: Path, stage: Path) -> None:
+    shutil.copytree(old, stage, dirs_exist_ok=True)
+
+
+def _stage(folder: RunFolder, name: str, inputs: object) -> Path:
+    return folder.private / "stages" / f"{name}-{storage.digest(1, inputs)[:20]}"
+
+
+def _ticket(folder: RunFolder, inputs: object) -> str | None:
+    path = _stage(folder, "ticket", inputs) / "value.json"
+    return storage.read_json(path, str) if path.exists() else None
+
+
+def _stored_evidence(folder: RunFolder) -> Iterator[Evidence]:
+    for path in (*folder.root.glob("*/report.json"), *folder.private.glob("earlier/**/report.json")):
+        report = storage.read_json(path, dict[str, Any])
+        evidence = (report.get("run") or report).get("evidence", report)
+        if evidence and evidence.get("format_version") == 1 and "specification" in evidence:
+            yield TypeAdapter(Evidence).validate_python(evidence)

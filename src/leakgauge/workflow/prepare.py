@@ -1,0 +1,96 @@
+"""From the records as read to a private session. All that can fail without the data fails here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from leakgauge.data.general import general_text
+from leakgauge.data.shapes import Data, load_records
+from leakgauge.data.table import column_key
+from leakgauge.errors import LeakgaugeError
+from leakgauge.methods import checks, queries
+from leakgauge.methods.design import budget_of
+from leakgauge.methods.setup import Setup, open_setup
+from leakgauge.models.encode import Example, encode
+from leakgauge.options import Gated, Spending, Synthesis
+from leakgauge.privacy.census import LEAST_UNITS, Census
+from leakgauge.privacy.noised import Declared, Public
+from leakgauge.progress import log
+from leakgauge.release.contents import BaseModel
+from leakgauge.reporting import wording
+from leakgauge.session.folder import Key, is_run_folder, open_run
+from leakgauge.session.ledger import Ledger
+from leakgauge.session.private import PrivateSession
+from leakgauge.session.records import encode_units
+from leakgauge.workflow import migration
+from leakgauge.workflow.read import without_collection
+
+
+@dataclass(frozen=True)
+class Job:
+    session: PrivateSession
+    setup: Setup
+    general: list[Example]  # on which a run measures perplexity
+
+
+@contextmanager
+def open_job(data: Data, options: Spending, out: Path) -> Iterator[Job]:
+    ledger, gated = ledger_for(data, options), isinstance(options, Gated)
+    budget_of(options)
+    if not (options.no_privacy or is_run_folder(out)):  # an earlier run may have paid
+        ledger.check(options.top_epsilon)
+    setup, template = open_setup(options), options.template if isinstance(options, Synthesis) else None
+    units_of = without_collection()(
+        partial(encode_units, data, setup.base, setup.max_length, options, template)
+    )
+    records = units_of()
+    if gated and len(records.units) < LEAST_UNITS:
+        raise LeakgaugeError(
+            f"a run needs at least {LEAST_UNITS} {options.unit}s, and there are {len(records.units)}"
+        )
+    general = _general_text(options, setup) if isinstance(options, Gated) else []
+    inputs: Key = {
+        "the records": data.rows_digest,
+        "the base model": setup.base.identity,
+        "--user": ledger.unit,
+        "--max-length": setup.max_length,
+        "--max-chunks": options.max_chunks,
+        "--template": template,
+    }
+    with open_run(out) as folder:
+        for line in wording.data_lines(records.summary):
+            log.info(line)
+        session = PrivateSession(folder, records, inputs, ledger, options.spend_again)
+        if not options.no_privacy:
+            checks.rehearse(folder, setup, gated)
+            if migration.has_format_1(folder):
+                session = (
+                    migration.resume(folder, setup, options, units_of(as_filed=True), inputs, ledger)
+                    or session
+                )
+        yield Job(session, setup, general)
+
+
+def ledger_for(data: Data, options: Spending) -> Ledger:
+    unit = f"user (column {column_key(options.user)!r})" if options.user else "record"
+    return Ledger(data.digest, options.dataset, unit, options.budget)
+
+
+def census(session: PrivateSession, options: Spending) -> Public[Census]:
+    """All that the settings may know of the data."""
+    query = queries.census(options)
+    return session.spend(query) if query else session.public_census()
+
+
+def base_model(setup: Setup) -> Declared[BaseModel]:
+    return Declared(BaseModel(setup.base.name, setup.base.revision, setup.base.commit))
+
+
+def _general_text(options: Gated, setup: Setup) -> list[Example]:
+    passages = load_records(options.general_text or general_text()).records
+    general = [each for each in encode(passages, setup.base.tokenizer, setup.max_length) if len(each.ids)]
+    if len(general) < 2:
+        raise LeakgaugeError("--general-text needs at least two records, one a line")
+    return general

@@ -1,0 +1,54 @@
+"""LLM-SIED's dissemination. `release/` is written from a `Release`, and from nothing else."""
+
+import shutil
+from pathlib import Path
+
+from leakgauge import storage
+from leakgauge.data.synthetic import write_synthetic
+from leakgauge.release.bom import bill_of_materials
+from leakgauge.release.contents import BaseModel, Release
+from leakgauge.release.evidence import MANIFEST, Manifest, Statement, schema
+from leakgauge.reporting.page import render_card, render_evidence
+from leakgauge.session.folder import RunFolder
+
+
+def publish(folder: RunFolder, release: Release) -> str | None:
+    """Returns the release's fingerprint; or, with no pass, withdraws any earlier release."""
+    evidence, base = release.evidence, release.base.value
+    if (rung := evidence.dissemination.released_rung) is None:
+        if folder.release.exists():
+            folder.withdraw()
+        return None
+    trained = release.models[rung].value
+
+    def build(stage: Path) -> None:
+        if release.text:
+            write_synthetic(release.text.value.records, release.text.value.layout, stage)
+        else:
+            _copy_model(trained.folder, stage / "model", base)
+        product = storage.digests(stage)
+        model_digest = trained.digest if release.text else storage.digest_folder(stage / "model")
+        named = {"name": base.name, "revision": base.revision}
+        statement = Statement(storage.FORMAT_VERSION, evidence.guarantee, rung, named, model_digest)
+        storage.write_json(stage / "guarantee.json", statement)
+        storage.write_json(stage / "report.json", evidence)
+        storage.write_json(stage / "report.schema.json", schema())
+        storage.write_json(stage / "bom.cdx.json", bill_of_materials(evidence, product))
+        storage.write_text(stage / "report.html", render_evidence(evidence))
+        storage.write_text(stage / "README.md", render_card(evidence))
+        documents = {path.name: storage.digest_file(path) for path in stage.iterdir() if path.is_file()}
+        storage.write_json(stage / MANIFEST, Manifest(dict(sorted((product | documents).items()))))
+
+    folder.publish(build)
+    return storage.digest_file(folder.release / MANIFEST)
+
+
+def _copy_model(source: Path, target: Path, base: BaseModel) -> None:
+    """The copies' modes follow the umask. An adapter names its base model where that is now."""
+    for name in (path.relative_to(source) for path in source.rglob("*") if path.is_file()):
+        if not storage.is_clutter(name):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / name, target / name)
+    if (config := target / "adapter_config.json").exists():
+        pinned = {"base_model_name_or_path": base.name, "revision": base.commit}
+        storage.write_json(config, storage.read_json(config, dict[str, object]) | pinned)

@@ -1,0 +1,77 @@
+"""Reading: all that can be refused before PyTorch is imported."""
+
+import gc
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from leakgauge.data.columns import is_usual_name
+from leakgauge.data.read import Hints
+from leakgauge.data.read import Source as Source
+from leakgauge.data.shapes import Data, load_records
+from leakgauge.data.write import MAX_SHEET_ROWS
+from leakgauge.errors import LeakgaugeError, UsageError
+from leakgauge.options import Reading, Spending, Synthesis
+from leakgauge.progress import log
+from leakgauge.workflow.audits.game import Outline, outline
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Searching a large file's records for cycles, again and again, takes a quarter of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@without_collection()
+def load(data: Source, options: Reading, label: str | None = None) -> Data:
+    hints = Hints(options.encoding, options.sheet, not options.no_header)
+    return load_records(data, options.columns, hints, options.user, label)
+
+
+def to_spend_on(source: Source, options: Spending, label: str | None = None) -> Data:
+    data = load(source, options, label)
+    if data.person_column and not (options.record_level or options.no_privacy):
+        name = data.person_column[:40]
+        raise UsageError(
+            f"the column {name!r} looks like a person's id, and some ids have several records. Give "
+            f"--user {shlex.quote(name)} to protect whole people, or --record-level for single records only"
+        )
+    return data
+
+
+def load_synthetic(data: Source, options: Reading) -> Data:
+    """Another program wrote it, so it may lack the real files' columns and encoding."""
+    if not isinstance(data, str | os.PathLike):
+        data = list(data) if isinstance(data, Iterator) else data  # it may be read twice
+    try:
+        return load_records(data, options.columns, Hints(header=not options.no_header))
+    except LeakgaugeError:
+        with suppress(LeakgaugeError):
+            return load_records(data)
+        return load(data, options.model_copy(update={"user": None}))
+
+
+def check_synthesis(data: Data, options: Synthesis) -> Outline | None:
+    if data.format.header and not options.columns and not is_usual_name(name := data.columns[0]):
+        raise UsageError(
+            f"the column's name {name[:40]!r} would be released with the text, so it must not be a record; "
+            f"give --text {shlex.quote(name[:40])} to confirm it, or --no-header"
+        )
+    if data.format.suffix == ".xlsx" and (options.count or 0) > MAX_SHEET_ROWS:
+        raise UsageError(f"a worksheet holds {MAX_SHEET_ROWS:,} records at most; lower --count")
+    for label in sorted(set(options.labels) - set(data.labels or ())):
+        log.warning("No record has the label %r. Labels match exactly, in letter case too.", label)
+    return outline(data.labelled(), options) if options.echo else None
+
+
+def out_folder(data: Source, options: Reading, kind: str = "") -> Path:
+    name = Path(os.path.abspath(data).removesuffix(".gz")).stem if isinstance(data, str | Path) else "run"  # noqa: PTH100
+    return options.out or Path(f"leakgauge-{name}{kind}")
