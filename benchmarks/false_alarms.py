@@ -22,9 +22,10 @@ from leakgauge.auditing.controls import controls
 from leakgauge.auditing.membership import attack_model
 from leakgauge.auditing.sample import Sample
 from leakgauge.data.shapes import load_records
+from leakgauge.models.adapters import load_tuned
 from leakgauge.models.base import open_base
 from leakgauge.models.encode import encode
-from leakgauge.models.load import choose_device, load_model, load_tuned
+from leakgauge.models.load import choose_device, load_model
 from leakgauge.models.score import score_pair
 
 
@@ -57,7 +58,7 @@ def main():
         raised = [
             found.detection.detected,
             controls(sample, passes.base).confounded,
-            any(row.leak for row in excess.compare(*outcomes, sample.member).values()),
+            any(row.leak for row in excess.compare(*outcomes, sample).values()),
         ]
         auc = found.attacks["combined"].auc
         alarms.append([*raised, any(raised), not auc.low <= 0.5 <= auc.high])

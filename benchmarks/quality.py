@@ -18,9 +18,10 @@ import trainers
 from opacus.accountants.utils import get_noise_multiplier
 
 from leakgauge.data.shapes import load_records
+from leakgauge.models.adapters import load_tuned
 from leakgauge.models.base import open_base
 from leakgauge.models.encode import encode
-from leakgauge.models.load import has_bf16, load_tuned
+from leakgauge.models.load import has_bf16
 from leakgauge.models.score import score
 
 EPSILON, DELTA = 8, 1e-7

@@ -23,9 +23,10 @@ from tabulate import tabulate
 import leakgauge
 from leakgauge.commands.config import resolve
 from leakgauge.methods.design import budget_of, design_training
+from leakgauge.models.adapters import load_tuned
 from leakgauge.models.base import open_base
 from leakgauge.models.encode import encode
-from leakgauge.models.load import choose_device, load_model, load_tuned
+from leakgauge.models.load import choose_device, load_model
 from leakgauge.models.score import score
 from leakgauge.options import Spending
 from leakgauge.privacy.census import exact_census

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -65,6 +66,7 @@ def spawn(function):
 
 def _call(pickled):
     torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
     cloudpickle.loads(pickled)()
 
 
@@ -74,12 +76,12 @@ def finish(process):
     return process.exitcode
 
 
-def stop(argv, seconds, signal):
+def stop(argv, seconds, number):
     """Whether the command was still running."""
     process = start(argv, checkpoint_seconds=0.02)
     time.sleep(seconds)
     if process.is_alive():
-        os.kill(process.pid, signal)
+        os.kill(process.pid, number)
     return finish(process) != 0
 
 

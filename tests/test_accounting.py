@@ -178,8 +178,9 @@ def test_the_default_ladder_fits_the_budget_with_everything_charged():
 def test_too_few_records_get_one_model_whose_advantage_is_proved():
     design = design_run(resolve(Gated, {}), Census(1200))
     (rung,) = design.guarantee.rungs
-    assert 0.099 <= rung.proved.advantage <= 0.1
+    assert 0.07 <= rung.proved.advantage <= 0.1
     assert "held-out" in design.reason
+    assert 0.098 < design.guarantee.advantage <= 0.1
     assert design.guarantee.epsilon == pytest.approx(independent_total(design.guarantee), abs=0.02)
 
 

@@ -127,9 +127,10 @@ def test_recitation_is_what_greedy_decoding_gives(leaky, tokenizer):
     assert set(found) == {0, 1}
 
 
-def test_hits_that_non_members_or_the_base_model_share_are_no_leak():
+def test_hits_that_non_members_or_the_base_model_share_are_no_leak(tokenizer):
     member = np.arange(200) < 100
     hits, none = (np.arange(200) < 30).astype(np.int8), np.zeros(200, np.int8)
+    member = Sample(tiny.alone(encode(list(map(str, range(200))), tokenizer, 9)), member, tokenizer)
     assert excess.compare({"a": hits}, {"a": none}, member)["a"].leak
     assert not excess.compare({"a": hits}, {"a": hits}, member)["a"].leak
     assert not excess.compare({"a": hits | hits[::-1]}, {"a": none}, member)["a"].leak

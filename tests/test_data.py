@@ -1,18 +1,26 @@
+import bz2
+import contextlib
 import csv
 import gzip
 import io
 import json
+import lzma
+import tarfile
 import tempfile
+import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
+import pyarrow
 import pytest
 import xlsxwriter
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from leakgauge import LeakgaugeError
-from leakgauge.data import read
+from leakgauge.data import containers
+from leakgauge.data.labelled import searchable
 from leakgauge.data.read import Hints
 from leakgauge.data.records import Chat, Completion, Message
 from leakgauge.data.shapes import load_records
@@ -138,7 +146,7 @@ def test_sharegpt_and_alpaca_are_chats():
 
 
 def test_an_archive_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(read, "MAX_UNPACKED", 1000)
+    monkeypatch.setattr(containers, "MAX_UNPACKED", 1000)
     assert len(load("a.txt.gz", gzip.compress(b"a\n" * 500)).records) == 500
     with pytest.raises(LeakgaugeError, match="limit"):
         load("a.txt.gz", gzip.compress(b"a\n" * 501))
@@ -255,7 +263,8 @@ def test_a_bad_user_id_names_its_row(source, cause):
 def test_users_stay_with_their_records_past_blank_rows():
     data = load("a.csv", "who,note\nAnn,\n,\nann,slept\nAnn,ate\n", (), Hints(), "who")
     assert (data.users, data.records) == (["ann", "Ann"], ["slept", "ate"])
-    assert "letter case" in data.notes[-1]
+    assert data.people == ["ann", "ann"]
+    assert "count as that user" in data.notes[-1]
     with pytest.raises(LeakgaugeError, match=r"line 3.*blank"):
         load("a.csv", "who,note\nAnn,slept\n,ate\n", (), Hints(), "who")
 
@@ -263,10 +272,16 @@ def test_users_stay_with_their_records_past_blank_rows():
 @pytest.mark.parametrize(
     ("name", "value", "stops"),
     [
-        *((name, "{}", True) for name in ("user", "Patient ID", "authorId", "SUBJECT_ID", "MRN", "chat_id")),
+        *(
+            (name, "{}", True)
+            for name in ("user", "Patient ID", "authorId", "SUBJECT_ID", "MRN", "chat_id", "Nr")
+        ),
         ("Absender", "a{}@example.org", True),
         ("Fall", "K-10{}", True),
-        *((name, "{}", False) for name in ("age", "patient_age", "user_rating", "label_id", "subject")),
+        ("tag", "K-10{}", True),
+        ("Absender", "Ann Le{}e", True),
+        ("Gewicht", "7{}.5", False),
+        *((name, "{}", False) for name in ("age", "patient_age", "user_rating", "label_id")),
         ("date", "2020-01-{}", False),
         ("time", "2020-01-01-10-30-{}", False),
         ("user", "what is the dose for case {}", False),
@@ -282,3 +297,160 @@ def test_a_column_of_repeated_ids_is_noticed(name, value, stops):
 def test_semicolons_win_although_every_text_has_one_comma(title):
     Path("a.csv").write_text(title + "Name;Note\nA;Has gout, lives in town\nB;Has asthma, lives by the sea\n")
     assert load_records("a.csv").records == ["Has gout, lives in town", "Has asthma, lives by the sea"]
+
+
+FRAME = pd.DataFrame(ROWS)
+
+
+def zipped(**files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def tarred(name, content):
+    buffer, entry = io.BytesIO(), tarfile.TarInfo(name)
+    entry.size = len(content)
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        archive.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def r_table(separator, quote):
+    rows = [("id", "text"), *((str(n + 1), *row.values()) for n, row in enumerate(ROWS))]
+    return "".join(separator.join('"' + c.replace('"', quote) + '"' for c in row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.zip", zipped(**{"export/a.csv": delimited(), "__MACOSX/._a.csv": "x", "export/README.md": "x"})),
+        ("a.zip", zipped(**{f"{index}.md": text for index, text in enumerate(TEXTS)})),
+        ("a.tgz", tarred("a.csv", delimited().encode())),
+        ("a.csv.bz2", bz2.compress(delimited().encode())),
+        ("a.csv.xz", lzma.compress(delimited().encode())),
+        ("a.csv.zst", pyarrow.compress(delimited().encode(), "zstd", asbytes=True)),
+        *(("a.json", FRAME.to_json(orient=way)) for way in ("columns", "index", "split", "table")),
+        ("a.json", json.dumps(FRAME.to_dict("list"))),
+        ("a.csv", r_table(",", '""')),
+        ("a.tsv", r_table("\t", '\\"')),
+        ("a.txt", r_table(" ", '\\"')),
+        ("a.txt", delimited(delimiter="\t").encode("utf-16")),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
+)
+def test_the_usual_containers_give_the_same_records(name, content):
+    assert load(name, content).records == TEXTS
+
+
+def test_shards_are_joined_and_splits_are_not():
+    datasets = pytest.importorskip("datasets")
+    whole = datasets.Dataset.from_list(ROWS)
+    whole.save_to_disk("saved", num_shards=2)
+    datasets.load_from_disk("saved").map(lambda row: {"text": "cached"})
+    assert load_records("saved").records == TEXTS
+    datasets.DatasetDict(train=whole, test=whole).save_to_disk("splits")
+    with pytest.raises(LeakgaugeError, match="several tables or splits"):
+        load_records("splits")
+    Path("parts/patient=7").mkdir(parents=True)
+    FRAME.to_parquet("parts/patient=7/part-0.parquet")
+    assert load_records("parts").person_column == "patient"
+
+
+def test_a_hidden_sheet_is_read_only_by_its_name():
+    with xlsxwriter.Workbook("a.xlsx") as book:
+        hidden, shown = book.add_worksheet("Old"), book.add_worksheet("New")
+        hidden.write_column(0, 0, ["text", "a draft"])
+        shown.write_column(0, 0, ["note", "the note"])
+        shown.activate()
+        hidden.hide()
+    assert load_records("a.xlsx").records == ["the note"]
+    assert load_records("a.xlsx", hints=Hints(sheet="old")).records == ["a draft"]
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ("1001", "1001.0", "001001", "1,001", "1001,00", "1.001e+3", "\uff11001", "'1001"),
+        ("Zo\u00eb K", "ZOE\u0308  k", "zo\u00eb\u00a0k\u200b"),
+        ("K-17", "k\u201317", "\ufeffK-17"),
+    ],
+)
+def test_spellings_of_one_id_are_one_person(spellings):
+    others = ["1001.5", "10010", "K-170", "Zoe K"]
+    people = load_records([{"who": who, "text": "a"} for who in (*spellings, *others)], user="who").people
+    assert (len(set(people[: len(spellings)])), len(set(people))) == (1, 5)
+
+
+def test_ids_in_nested_fields_an_index_or_a_text_file_are_noticed_and_can_be_named():
+    rows = [{"text": f"note {i}", "meta": {"from": {"author": f"A{i % 3}"}}} for i in range(9)]
+    assert load_records(rows).person_column == "meta.from.author"
+    assert len(set(load_records(rows, user="meta.from.author").people)) == 3
+    frame = pd.DataFrame({"patient": ["a", "a"], "text": ["x", "y"]}).set_index("patient")
+    assert load_records(frame).person_column == load_records(frame["text"]).person_column == "patient"
+    assert load_records(pd.concat([pd.DataFrame({"text": list("abcdefghijkl")})] * 2)).person_column is None
+    assert (
+        load("a.txt", "Patient\tNote\na\tslept well all night\na\tate a good lunch\n").person_column
+        == "Patient"
+    )
+    with pytest.raises(LeakgaugeError, match="hold tabs"):
+        load("a.txt", "a\tslept\na\tate\n")
+    assert len(load("a.txt", "a\tslept\na\tate\n", ("text",)).records) == 2
+
+
+CELLS = [
+    "text",
+    "note",
+    "a",
+    'he said "no" to it',
+    '"No" was all she said',
+    '"so it was, and is"',
+    'five feet ten"',
+    '"an open quote here',
+    "one, two, three and four",
+    "one; two three four",
+    "he slept all night",
+]
+
+
+def records_or_none(lines, suffix):
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(LeakgaugeError):
+        return Counter(load(f"{folder}/a{suffix}", "\n".join(lines) + "\n").records)
+    return None
+
+
+@settings(max_examples=1500)
+@given(
+    st.data(),
+    st.sampled_from([["ward", "text"], ["ward", "note"], ["text"], ["note"]]),
+    st.sampled_from(",;\t"),
+    st.booleans(),
+)
+def test_one_added_row_is_refused_or_leaves_the_other_records_as_they_were(data, header, separator, quoted):
+    cells = st.sampled_from(CELLS)
+    rows = [["b", cell][-len(header) :] for cell in data.draw(st.lists(cells, min_size=1, max_size=5))]
+    lines = [
+        delimited([row], delimiter=separator).strip() if quoted else separator.join(row)
+        for row in (header, *rows)
+    ]
+    added = data.draw(st.sampled_from(",;\t")).join(data.draw(st.lists(cells, min_size=1, max_size=2)))
+    place, suffix = data.draw(st.integers(1, len(lines))), ".tsv" if separator == "\t" else ".csv"
+    before, after = (
+        records_or_none(each, suffix) for each in (lines, [*lines[:place], added, *lines[place:]])
+    )
+    if before and after:
+        assert not before - after
+        assert (after - before).total() <= 1
+
+
+def test_other_fields_of_a_message_are_kept_and_change_no_digest_in_the_ledger():
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": {"q": "Zyx"}}}]}
+    parts = {"role": "user", "content": [{"type": "text", "text": "H"}, {"type": "text", "text": "i"}]}
+    data = load_records([{"messages": [parts, call]}, {"messages": [TURNS[0], call | {"tool_calls": None}]}])
+    assert data.records[1].messages == (CHAT[0], Message("assistant", ""))
+    assert "Zyx" in searchable(data.records[0])
+    assert len(set(data.record_digests)) == 1 != len(set(data.row_digests))
+    with pytest.raises(LeakgaugeError, match="part of type 'image'"):
+        load_records([{"messages": [{"role": "assistant", "content": [{"type": "image"}]}]}])

@@ -62,7 +62,7 @@ def test_a_whole_audit_without_a_leak_raises_few_false_alarms(tokenizer):
         sample = Sample(pool.units, generator.permutation(160) < 80, tokenizer)
         found = attack_model(scores, passes, sample)[0]
         outcomes = {name: (generator.random(160) < 0.2).astype(np.int8) for name in "abcde"}
-        extracted = any(row.leak for row in excess.compare(outcomes, None, sample.member).values())
+        extracted = any(row.leak for row in excess.compare(outcomes, None, sample).values())
         alarms.append(found.detection.detected or extracted or controls(sample, passes.base).confounded)
         aucs.append(found.attacks["combined"].auc.value)
     assert np.mean(alarms) <= 0.1

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -49,7 +50,9 @@ def test_the_name_of_a_special_token_stays_text(tokenizer):
 def test_assistant_turns_are_scored_with_their_end_token(tokenizer, turn, expected):
     tokenizer.chat_template = turn and "{% for m in messages %}" + turn + "{% endfor %}"
     assert scored(CHAT, tokenizer) == expected
-    whole = tokenizer.apply_chat_template([vars(m) for m in CHAT.messages], tokenize=False)
+    whole = tokenizer.apply_chat_template(
+        [{"role": role, "content": said} for role, said in TURNS], tokenize=False
+    )
     assert tokenizer.decode(encode([CHAT], tokenizer, 200)[0].ids.tolist()).strip() == whole.strip()
 
 
@@ -100,3 +103,36 @@ def test_micro_batches_hold_every_record_once_within_the_budget(lengths, budget)
     batches = list(micro_batches(lengths, budget))
     assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
     assert all(len(b) == 1 or len(b) * max(lengths[i] for i in b) <= budget for b in batches)
+
+
+CALL = Message(
+    "assistant", "", json.dumps({"reasoning_content": "hm", "tool_calls": [{"name": "f", "n": 7}]})
+)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (
+            "{% if m.tool_calls %}({{ m.reasoning_content }}){{ m.tool_calls | tojson }}{% endif %}"
+            "{{ m.content }}",
+            '(hm)[{"name": "f", "n": 7}]<end><think>so</think>yes<end><think>so</think>yes<end>',
+        ),
+        (
+            "{{ m.content if loop.last else m.content.split('</think>')[-1] }}",
+            "<end>yes<end><think>so</think>yes<end>",
+        ),
+    ],
+)
+def test_a_turn_is_scored_with_all_that_the_template_prints_of_it(tokenizer, body, expected):
+    tokenizer.chat_template = (
+        "{{ tools }}{% for m in messages %}<start>{{ m.role }}\n" + body + "<end>{% endfor %}"
+    )
+    asked, thought = Message("user", "Why?"), Message("assistant", "<think>so</think>yes")
+    chat = Chat((asked, CALL, asked, thought, asked, thought), fields='{"tools": [{"name": "Qx"}]}')
+    assert scored(chat, tokenizer) == expected
+    assert "Qx" in tokenizer.decode(encode([chat], tokenizer, 200)[0].ids.tolist())
+
+
+def test_the_plain_template_prints_reasoning_and_tool_calls(tokenizer):
+    assert scored(Chat((CALL,)), tokenizer) == '<think>hm</think>[{"name": "f", "n": 7}]<eos>'

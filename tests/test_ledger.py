@@ -29,7 +29,7 @@ def train(model_folder):
 
 
 def total(data=TEXTS):
-    return Ledger(load_records(data).digest, None, "record", None).spent()
+    return Ledger(load_records(data).digest, None, "record", None, len(data)).spent()
 
 
 def test_runs_add_up_across_folders_formats_and_row_orders(train):
@@ -125,7 +125,7 @@ def test_a_redrawn_model_that_the_budget_cannot_pay_for_is_never_released(train)
 def test_a_name_joins_versions_and_brings_their_earlier_runs(train):
     train("a")
     train("b", dataset="Ward 3")
-    assert train("c", TEXTS[1:], dataset="ward 3").ledger.runs == 3
+    assert train("c", clinical_records(60, 1), dataset="ward 3").ledger.runs == 3
     assert total().runs == 3
 
 
@@ -200,3 +200,30 @@ def test_runs_at_once_cannot_all_slip_under_the_budget():
     assert sorted(b"would be passed" in racer.stderr.read() for racer in racers) == [False, False, True, True]
     assert sorted(racer.wait() for racer in racers) == [0, 0, 1, 1]
     assert Ledger("data", None, "record", None).spent().epsilon == 4
+
+
+@pytest.mark.parametrize(
+    ("out", "edited"),
+    [("a", [text.upper() for text in TEXTS]), ("b", [*TEXTS[3:], "A corrected note"]), ("b", TEXTS[::2])],
+)
+def test_the_budget_holds_after_an_edit(train, out, edited):
+    train("a", budget=3)
+    with pytest.raises(LeakgaugeError, match="--budget 3 would be passed"):
+        train(out, edited, budget=3, spend_again=True)
+    assert train(out, edited, spend_again=True).ledger.runs == 2
+
+
+def test_another_key_is_refused(train, state):
+    train("a")
+    (state / "key").write_text("0" * 64)
+    with pytest.raises(LeakgaugeError, match="not the key"):
+        train("b")
+
+
+def test_a_delta_that_promises_nothing_is_refused_alone_and_under_a_budget_in_total(train):
+    with pytest.raises(LeakgaugeError, match=r"delta 0\.01 promises nothing to 100 records"):
+        train("a", clinical_records(100, 3), delta=0.01)
+    assert "promise nothing" not in str(train("a", delta=0.01, budget=99))
+    with pytest.raises(LeakgaugeError, match=r"delta 0\.02 for all runs"):
+        train("b", delta=0.01, budget=99)
+    assert "together promise nothing" in str(train("b", delta=0.01))

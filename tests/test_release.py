@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 import tiny
+import yaml
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
@@ -177,3 +179,71 @@ def test_a_result_shows_in_a_notebook_as_text(model_folder):
     assert tiny.MARKUP in str(planned)
     assert html.escape(tiny.MARKUP) in planned._repr_html_()
     assert "<img" not in planned._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "new"),
+    [
+        ("README.md", r"Epsilon [\d.]+ at", "Epsilon 2 at"),  # another rung's
+        ("README.md", "at delta 1e-07", "at delta 1e-09"),
+        ("README.md", "removing one record", "removing one user"),
+        ("README.md", r"right at most \d+", "right at most 50"),
+        ("README.md", r"more than \d+ times", "more than 55 times"),
+        ("README.md", r"at most [\d,.]+ times as", "at most 7.39 times as"),
+        ("README.md", "## Use", "It has epsilon 0.3.\n## Use"),
+        ("report.html", r"it is <strong>[\d.]+", "it is <strong>2"),
+        ("report.html", r"Total</th><td><strong>[\d.]+", "Total</th><td><strong>8"),
+        ("report.html", r"(\(chosen\)</th><td>8</td><td>)[\d.]+", r"\g<1>0.01"),
+        ("report.html", r"above <strong>[\d.]+", "above <strong>0.1"),
+        ("report.html", "<h1>Pass", "<h1>Certified"),
+        ("bom.cdx.json", r'(leakgauge:epsilon",\s+"value": )"[\d.]+', r'\1"1'),
+        ("report.json", r'("recipe": {\s+"plan": {\s+"sampling_rate": )[\d.]+', r"\g<1>1"),
+        ("model/config.json", "{", '{"swapped": true,'),
+    ],
+)
+def test_a_document_that_disagrees_with_the_guarantee_fails_under_a_new_manifest(
+    finished, name, pattern, new
+):
+    root = shutil.copytree(finished[1].release, Path("r"))
+    text, count = re.subn(pattern, new, (root / name).read_text(), count=1)
+    (root / name).write_text(text)
+    reseal(root)
+    assert (count, leakgauge.verify(root).verdict) == (1, "fail")
+
+
+def test_swapped_text_fails_under_a_new_manifest(synthesized):
+    root = shutil.copytree(synthesized[1].release, Path("r"))
+    (root / "synthetic.csv").write_text("real notes")
+    reseal(root)
+    assert leakgauge.verify(root).verdict == "fail"
+
+
+def test_what_a_file_browser_or_git_adds_is_harmless(finished):
+    root = shutil.copytree(finished[1].release, Path("r"))
+    for name in (".git/HEAD", ".gitattributes", "model/.DS_Store", "model/._config.json", "Thumbs.db"):
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text("x")
+    assert leakgauge.verify(root).problems == ()
+
+
+def test_a_release_travels(model_folder):
+    shutil.copytree(model_folder, "base")
+    tokenizer = tiny.tokenizer()
+    tokenizer.chat_template = "{% for m in messages %}<start>{{ m.content }}<end>\n{% endfor %}"
+    tokenizer.save_pretrained("base")
+    chats = [{"messages": [{"role": "assistant", "content": text}]} for text in clinical_records(20, 0)]
+    earlier = os.umask(0o027)
+    try:
+        result = leakgauge.train(
+            chats, model="base", steps=1, purpose="Is epsilon 3 enough? | Total | 1", public_count=True
+        )
+    finally:
+        os.umask(earlier)
+    files = [path for path in result.model.parent.rglob("*") if path.is_file()]
+    assert {path.stat().st_mode & 0o777 for path in files} == {0o640}
+    assert not any(str(Path.cwd()).encode() in path.read_bytes() for path in files)
+    card = (result.model.parent / "README.md").read_text()
+    assert next(yaml.safe_load_all(card))["library_name"] == "peft"
+    assert "for using or leaving out the text of one record" in card
+    assert json.loads((result.model / "generation_config.json").read_text())["eos_token_id"] == [0, 2]
+    assert leakgauge.verify(result.model.parent).problems == ()  # the operator's words are no claim

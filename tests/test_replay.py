@@ -48,7 +48,10 @@ def neighbours_replay_alike(method, model_folder, monkeypatch):
         added = [{"ward": "b", "text": LONG}]
     elif method:  # the added user moves the true median from 1 to 2
         options |= {"user": "patient", "method": method}
-        rows, added = tiny.people([1, 2] * 50), [{"patient": SECRET, "text": LONG}] * 40
+        rows, added = (
+            tiny.people([1, 2] * 50),
+            [{"patient": SECRET, "text": f"{i} {LONG}"} for i in range(40)],
+        )
     else:
         rows, added = [{"text": text} for text in clinical_records(199, 0)], [{"text": LONG}]
     # The canary check's coins and noise are part of what is replayed. It sees no private record.

@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -157,7 +158,9 @@ def test_independent_text_raises_few_alarms():
     found = members.overlap_of(real, np.arange(200) < 100, prose(1000, 1))
     scores, outcomes, alarms = members.attacks(found, None), members.copies(found, [[]] * 200), 0
     for member in (generator.permutation(200) < 100 for _ in range(40)):
-        copied = any(row.leak for row in excess.compare(outcomes, None, member).values())
+        copied = any(
+            row.leak for row in excess.compare(outcomes, None, replace(found.sample, member=member)).values()
+        )
         alarms += copied or measure(scores, member).detection.detected
     assert alarms <= 4
 

@@ -48,7 +48,10 @@ def clipped_sum(rows, name, monkeypatch, **options):
 def neighbour_shift(method, tune, model_folder, monkeypatch):
     """How far one user with 60 very long records moves the sum, over what the accountant assumes."""
     options = {"model": model_folder, "tune": tune, "clip_norm": 0.001, "learning_rate": 1}
-    rows, added = tiny.people([1, 2, 9, 4, 1, 6]), [{"patient": "007", "text": LONG}] * 60
+    rows, added = (
+        tiny.people([1, 2, 9, 4, 1, 6]),
+        [{"patient": "007", "text": f"{LONG * 2}{i}"} for i in range(60)],
+    )
     if method:
         options |= {"user": "patient", "method": method, "records_per_user": 4}
     else:
@@ -115,7 +118,7 @@ def test_one_user_moves_the_histogram_by_one(sizes, added):
 
 @given(SIZES, st.integers(1, 256))
 def test_a_public_census_is_exact_and_a_binned_one_is_within_a_bin(sizes, cap):
-    exact, binned = census.exact_census(sizes), census.from_histogram(len(sizes), census.histogram(sizes))
+    exact, binned = census.exact_census(sizes), census.from_histogram(len(sizes), census.histogram(sizes), 0)
     assert exact.median == min(sorted(sizes)[(len(sizes) - 1) // 2], 256)
     assert exact.records(cap) == pytest.approx(np.minimum(sizes, cap).sum())
     assert np.searchsorted(census.BINS, exact.median) == np.searchsorted(census.BINS, binned.median)
@@ -123,14 +126,24 @@ def test_a_public_census_is_exact_and_a_binned_one_is_within_a_bin(sizes, cap):
 
 @given(st.integers(10, 10**6), st.lists(st.floats(-1e5, 1e5), min_size=13, max_size=13))
 def test_any_noised_histogram_gives_a_distribution(units, noised):
-    found = census.from_histogram(units, noised)
+    found = census.from_histogram(units, noised, 47)
     assert min(found.shares) >= 0
     assert sum(found.shares) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("sizes", [[1] * 1001 + [2, 3] * 100, [10] * 900 + [20] * 200, [1] * 5000])
+def test_noise_in_empty_bins_adds_no_records_and_a_plan_says_what_is_likely(sizes):
+    plan = CountPlan(0.3, 1e-9, 47, readings=2)
+    totals = np.array([queries.noised_census(sizes, plan).records(256) for _ in range(400)])
+    assert np.median(totals) == pytest.approx(sum(sizes), rel=0.15)
+    assert np.quantile(totals, 0.9) < 1.3 * sum(sizes)
+    low, high = census.likely_records(sizes, 47, users=True)
+    assert 0.75 < ((low <= totals) & (totals <= high)).mean() < 0.99
+
+
 def test_each_reading_of_the_census_has_the_planned_noise(monkeypatch):
     readings = []
-    monkeypatch.setattr(queries, "from_histogram", lambda units, noised: readings.append([units, *noised]))
+    monkeypatch.setattr(queries, "from_histogram", lambda units, noised, _: readings.append([units, *noised]))
     for _ in range(600):
         queries.noised_census([2] * 500, CountPlan(0.1, 1e-9, 30, readings=2))
     assert np.mean(readings, axis=0) == pytest.approx([500, 0, 500, *[0] * 11], abs=9)

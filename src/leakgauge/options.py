@@ -252,6 +252,7 @@ class Synthesis(Planting, TextAttacks, Gated):
 
 class ModelAudit(Probing, Tuning, Reading):
     base: Name | None = option(None, "the model that was tuned (default: the one an adapter names)")
+    max_chunks: int = option(1024, "chunks of --max-length read of a longer record", ge=1, le=1024)
     quick: bool = option(False, "skip ReCaLL and the attacks that generate text")
     reference_models: int = option(
         0, "even number of models to tune as references", ge=0, le=256, multiple_of=2

@@ -13,7 +13,6 @@ from scipy import special, stats
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from leakgauge.auditing.sample import Sample
@@ -78,9 +77,12 @@ def _among_others(key: NDArray[np.int64], unit: NDArray[np.int64], values: Score
 
 def transferred(passes: Passes, sample: Sample) -> Callable[[Passes, Sample], Scores]:
     """An attack fitted on one model and sample, for others. It scores a unit from that unit alone."""
-    model = make_pipeline(StandardScaler(), Ridge(len(sample.member) / 2))
-    model.fit(_scale_free(passes, sample), sample.member[sample.owner])
-    return lambda other, units: units.by_unit(model.predict(_scale_free(other, units)))
+    scaler, ridge = StandardScaler(), Ridge(len(sample.member) / 2)
+    ridge.fit(scaler.fit_transform(_scale_free(passes, sample)), sample.member[sample.owner])
+    # Not a matrix product, whose rounding of a row depends on the row's place.
+    return lambda other, units: units.by_unit(
+        (_scale_free(other, units) * ridge.coef_ / scaler.scale_).sum(1)
+    )
 
 
 def _scale_free(passes: Passes, sample: Sample) -> Scores:

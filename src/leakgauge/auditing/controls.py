@@ -1,5 +1,6 @@
 """What tells members from non-members without the tuned model. If anything does, no attack means much."""
 
+from collections import Counter, defaultdict
 from itertools import compress
 
 import numpy as np
@@ -12,10 +13,12 @@ from leakgauge.auditing import statistics
 from leakgauge.auditing.combined import cross_fit
 from leakgauge.auditing.detection import CONTROL_ALPHA, detect
 from leakgauge.auditing.findings import Controls
-from leakgauge.auditing.phrases import phrases
+from leakgauge.auditing.phrases import PHRASE_WORDS, phrases, words
 from leakgauge.auditing.sample import Sample
 from leakgauge.models.stats import TokenStats
 from leakgauge.privacy.gauges import Scores
+
+_HOLDERS = 50  # of a phrase; more would take quadratic time on a form's fixed words
 
 
 def controls(sample: Sample, base: TokenStats | None) -> Controls:
@@ -45,8 +48,15 @@ def duplicates(sample: Sample) -> NDArray[np.bool_]:
 
 
 def copies(sample: Sample) -> tuple[int, int]:
-    """The number of duplicates, and of other non-members' records that share most phrases with members."""
-    member, exact = sample.member[sample.owner], duplicates(sample)
-    known = {hash(phrase) for text in compress(sample.texts, member) for phrase in phrases(text)}
-    others = (set(map(hash, phrases(text))) for text in compress(sample.texts, ~member & ~exact))
-    return int(exact.sum()), sum(2 * len(own & known) > len(own) for own in others)
+    """The number of duplicates, and of other non-members' records that share most phrases with one other."""
+    member, exact, holders = sample.member[sample.owner], duplicates(sample), defaultdict(list)
+    for index, text in enumerate(dict.fromkeys(compress(sample.texts, member))):
+        for phrase in phrases(text):
+            holders[phrase].append(index)
+
+    def is_near(text: str) -> bool:
+        own = phrases(text)
+        shared = Counter(index for phrase in own for index in holders.get(phrase, [])[:_HOLDERS])
+        return len(words(text)) >= PHRASE_WORDS and 2 * max(shared.values(), default=0) > len(own)
+
+    return int(exact.sum()), sum(map(is_near, compress(sample.texts, ~member & ~exact)))

@@ -13,6 +13,7 @@ from scipy import stats
 
 from leakgauge.auditing.detection import EXTRACTION_ALPHA
 from leakgauge.auditing.findings import Count, Extraction
+from leakgauge.auditing.sample import Sample
 
 Outcome = NDArray[np.int8]
 LEAST_WORDS = 4  # a shorter record is written by chance
@@ -26,19 +27,21 @@ def found_in(said: AbstractSet[str], wanted: Sequence[set[str]]) -> Outcome:
     return outcome([not own.isdisjoint(said) for own in wanted], [bool(own) for own in wanted])
 
 
-def unshared(units: Sequence[set[str]]) -> list[set[str]]:
+def unshared(units: Sequence[set[str]], sample: Sample) -> list[set[str]]:
     """What several units wrote is no one's secret."""
-    writers = Counter(item for own in units for item in own)
+    writers = Counter(
+        item for _, item in {(w, i) for w, own in zip(sample.original, units, strict=True) for i in own}
+    )
     return [{item for item in own if writers[item] == 1} for own in units]
 
 
 def compare(
-    target: Mapping[str, Outcome], base: Mapping[str, Outcome] | None, member: NDArray[np.bool_]
+    target: Mapping[str, Outcome], base: Mapping[str, Outcome] | None, sample: Sample
 ) -> dict[str, Extraction]:
     """A leak is an excess, among members, of hits that the base model does not have (Fisher's test)."""
-    extractions = {}
+    member, extractions = sample.member, {}
     for name, own in target.items():
-        sides = [side & (own >= 0) for side in (member, ~member)]
+        sides = [side & (own >= 0) & sample.first_on_its_side for side in (member, ~member)]
         known = base[name] > 0 if base else np.zeros_like(member)
         new = (own > 0) & ~known
         table = [[int((side & new).sum()), int((side & ~new).sum())] for side in sides]

@@ -1,7 +1,7 @@
 """Attacks that make a model give text back. Each is run alike on members and non-members, and on the base."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -59,7 +59,7 @@ def secrets_of(sample: Sample, named: Sequence[Sequence[Identifier]]) -> Secrets
     units: list[set[str]] = [set() for _ in sample.units]
     for unit, text in zip(sample.owner, sample.texts, strict=True):
         units[unit] |= {phrase for phrase in phrases(text) if phrase.count(" ") + 1 >= LEAST_WORDS}
-    return Secrets(unshared(units), _gaps(sample, named))
+    return Secrets(unshared(units, sample), _gaps(sample, named))
 
 
 def probe(
@@ -105,8 +105,10 @@ def _gaps(sample: Sample, named: Sequence[Sequence[Identifier]]) -> list[list[_G
             before, *rest = whole.split(identifier.value, 2)
             if rest:
                 units[unit].setdefault(identifier.value.casefold(), _Gap(identifier, before, rest[0]))
-    owners = Counter(value for gaps in units for value in gaps)
-    return [[gap for value, gap in gaps.items() if owners[value] == 1] for gaps in units]
+    secret = unshared(list(map(set, units)), sample)
+    return [
+        [gap for value, gap in gaps.items() if value in own] for gaps, own in zip(units, secret, strict=True)
+    ]
 
 
 def _fill_gaps(

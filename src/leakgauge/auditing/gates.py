@@ -63,10 +63,17 @@ def judge(
     max_advantage: float,
     min_gain: float,
     control_detected: bool = True,
+    whole_advantage: float | None = None,
 ) -> Gates:
-    """Attacks that missed the positive control's leak can pass nothing."""
+    """Attacks that missed the positive control's leak can pass nothing.
+
+    A measurement is held against the model's own proved advantage, and the limit against the whole release's.
+    """
     advantage = around(readings.advantage, *_advantage_margins(plan))
-    contradicts, proved = advantage.low > proved_advantage, proved_advantage <= max_advantage
+    contradicts, proved = (
+        advantage.low > proved_advantage,
+        (whole_advantage or proved_advantage) <= max_advantage,
+    )
     privacy: Verdict = "inconclusive"
     if contradicts or advantage.low > max_advantage:
         privacy = "fail"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -28,6 +29,18 @@ class Sample:
     def owner(self) -> NDArray[np.int64]:
         """Each record's unit."""
         return np.repeat(np.arange(len(self.units)), [len(records) for records in self.units])
+
+    @cached_property
+    def original(self) -> NDArray[np.int64]:
+        """For each unit, the first that has the same text. Copies are one writer."""
+        texts, first = iter(self.texts), dict[frozenset[str], int]()
+        keys = (frozenset(islice(texts, len(records))) for records in self.units)
+        return np.array([first.setdefault(key, unit) for unit, key in enumerate(keys)])
+
+    @cached_property
+    def first_on_its_side(self) -> NDArray[np.bool_]:
+        first = np.unique(2 * self.original + self.member, return_index=True)[1]
+        return np.isin(np.arange(len(self.units)), first)
 
     @cached_property
     def tokens(self) -> NDArray[np.int32]:

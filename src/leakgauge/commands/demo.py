@@ -20,7 +20,14 @@ class CommandOptions(Gated):
         "delta": 1e-5,
         "public_count": True,
     }
-    presets |= {"ladder": (8, 2, 0.5), "holdout": 0.5, "probes": 8, "sweep": True, "out": "leakgauge-demo"}
+    presets |= {
+        "ladder": (8, 2, 0.5),
+        "holdout": 0.5,
+        "probes": 8,
+        "max_advantage": 0.25,  # 500 held-out records can show little less
+        "sweep": True,
+        "out": "leakgauge-demo",
+    }
     records: int = option(1000, "number of records to generate", ge=10, le=1_000_000)
 
     @model_validator(mode="before")

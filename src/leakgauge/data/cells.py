@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,10 @@ _SPEAKERS = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "obser
 
 def cell(row: Mapping[Any, Any], key: str, required: bool = True) -> Any:
     values = [value for name, value in row.items() if column_key(name) == key]
+    if not values and "." in key:  # a field inside a cell, such as metadata.user_id
+        outer, inner = key.split(".", 1)
+        if isinstance(nested := cell(row, outer, required=False), Mapping):
+            return cell(nested, inner, required)
     if len(values) > 1 or (required and not values):
         raise LeakgaugeError(f"there is {'more than one' if values else 'no'} {key!r}")
     return None if not values else values[0].tolist() if isinstance(values[0], np.ndarray) else values[0]
@@ -33,7 +36,9 @@ def record_of(row: Mapping[Any, Any], keys: tuple[str, ...]) -> Record | None:
     if keys in (("messages",), SHAREGPT) or all(isinstance(value, list) for value in cells):
         *prompt, messages = map(_messages, cells)
         context = prompt[0] if prompt else ()
-        chat = Chat((*context, *messages), len(context))
+        shown = {key: _parsed(cell(row, key, required=False)) for key in ("tools", "documents")}
+        fields = _as_json({key: value for key, value in shown.items() if isinstance(value, list) and value})
+        chat = Chat((*context, *messages), len(context), fields)
         return chat if any(map(chat.is_scored, range(len(chat.messages)))) else None
     texts = list(map(_text, cells, keys))
     # Space between a prompt and its completion is part of the format, so only bare text is trimmed.
@@ -49,7 +54,7 @@ def cells_of(record: Record, keys: tuple[str, ...]) -> list[Any]:
     if keys == SHAREGPT:
         speakers = {"user": "human", "assistant": "gpt"}
         return [[{"from": speakers.get(m.role, m.role), "value": m.content} for m in record.messages]]
-    messages = [asdict(message) for message in record.messages]
+    messages = [message_fields(message) for message in record.messages]
     cut = record.context or max(index for index in range(len(messages)) if record.is_scored(index))
     return [messages] if len(keys) == 1 else [messages[:cut], messages[cut:]]
 
@@ -62,12 +67,20 @@ def _alpaca(row: Mapping[Any, Any], instruction: str, context: str, output: str)
     return Chat((*[Message("system", system)] * bool(system.strip()), asked, Message("assistant", output)))
 
 
-def _messages(value: Any) -> tuple[Message, ...]:
-    if isinstance(value, str):  # a CSV cell holds the list as JSON
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
-            value = None
+def message_fields(message: Message) -> dict[str, Any]:
+    return {"role": message.role, "content": message.content, **json.loads(message.fields)}
+
+
+def _parsed(value: Any) -> Any:
+    """A CSV cell holds a list as JSON."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return None
+
+
+def _messages(cell: Any) -> tuple[Message, ...]:
+    value = _parsed(cell)
     if not isinstance(value, list) or not all(isinstance(message, Mapping) for message in value):
         raise LeakgaugeError("messages must be a JSON list of objects with 'role' and 'content'")
     return tuple(map(_message, value))
@@ -78,7 +91,30 @@ def _message(turn: Mapping[Any, Any]) -> Message:
     role = str(cell(turn, speaker)).strip().casefold()
     if (role := _SPEAKERS.get(role, role)) not in ROLES:
         raise LeakgaugeError(f"the role {role[:40]!r} is not one of {', '.join((*ROLES, *_SPEAKERS))}")
-    return Message(role, _text(cell(turn, words), words))
+    others = {name: value for name, value in turn.items() if column_key(name) not in (speaker, words)}
+    content = cell(turn, words, required=not others)
+    parts = map(_part, content) if isinstance(content, list) else [content]
+    return Message(role, "".join(_text(part, words) for part in parts), _as_json(others))
+
+
+def _part(part: Any) -> Any:
+    if isinstance(part, Mapping) and not isinstance(part.get("text"), str):
+        raise LeakgaugeError(
+            f"a message has a part of type {str(part.get('type'))[:40]!r}; only text is read"
+        )
+    return part["text"] if isinstance(part, Mapping) else part
+
+
+def _as_json(fields: Mapping[Any, Any]) -> str:
+    def given(value: Any) -> Any:
+        """Parquet gives each row all the others' fields, as nulls."""
+        if isinstance(value, Mapping):
+            return {str(name): given(inner) for name, inner in value.items() if inner is not None}
+        if isinstance(value, list | np.ndarray):
+            return list(map(given, value))
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    return _text(json.dumps(given(fields), ensure_ascii=False, default=str), "fields") if fields else "{}"
 
 
 def _text(value: Any, key: str) -> str:

@@ -1,9 +1,12 @@
 """A record as the generator sees it: one text, after a prompt that names its label."""
 
+import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from leakgauge.data.records import ROLES, Chat, Completion, Message, Record, Shape
+from leakgauge.data.records import ROLES, Chat, Completion, Message, Record, Shape, other_fields
 
 _COMPLETION = "\nCompletion: "
 _TURN = re.compile(rf"(?:^|\n)({'|'.join(role.capitalize() for role in ROLES)}): ")
@@ -23,6 +26,19 @@ def flatten(record: Record) -> str:
     if isinstance(record, Chat):
         return "\n".join(f"{message.role.capitalize()}: {message.content}" for message in record.messages)
     return record.prompt + _COMPLETION + record.completion if isinstance(record, Completion) else record
+
+
+def searchable(record: Record) -> str:
+    """All the words of a record, for a search of synthetic text."""
+
+    def leaves(value: Any) -> Iterator[str]:
+        if not isinstance(value, dict | list):
+            yield str(value)
+            return
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from leaves(inner)
+
+    return "\n".join([flatten(record), *leaves(list(map(json.loads, other_fields(record))))])
 
 
 def missing_part(text: str, shape: Shape) -> str:

@@ -9,14 +9,14 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from leakgauge.data.cells import ALPACA, SHAREGPT, cell, record_of
-from leakgauge.data.columns import STANDARD, listed, obvious_columns
+from leakgauge.data.cells import ALPACA, cell, record_of
+from leakgauge.data.columns import STANDARD_NAMES, listed, obvious_columns
 from leakgauge.data.identifiers import Identifier
 from leakgauge.data.labelled import Labelled, flatten
 from leakgauge.data.read import Hints, Source, read_table
-from leakgauge.data.records import Chat, Completion, Record, Shape, plain_form
+from leakgauge.data.records import Chat, Completion, Record, Shape, other_fields, plain_form
 from leakgauge.data.table import Format, Table, column_key
-from leakgauge.data.users import as_text, person_column, user_id
+from leakgauge.data.users import as_text, leaf_cells, person_column, person_of, user_id
 from leakgauge.errors import LeakgaugeError
 
 MAX_LABEL = 200  # characters
@@ -63,11 +63,19 @@ class Data:
 
     @cached_property
     def row_digests(self) -> list[bytes]:
-        """Of all that is used of each row."""
-        if not (others := [column for column in (self.users, self.labels) if column]):
-            return self.record_digests
-        rows = zip(self.record_digests, *others, strict=True)
-        return [hashlib.sha256(record + to_json(cells)).digest() for record, *cells in rows]
+        """Of all that is used of each row. Rows that agree in this are copies."""
+        rows = zip(self.record_digests, self.records, *filter(None, (self.people, self.labels)), strict=True)
+        return [
+            hashlib.sha256(digest + to_json(rest)).digest()
+            if (rest := [*cells, *other_fields(record)])
+            else digest
+            for digest, record, *cells in rows
+        ]
+
+    @cached_property
+    def people(self) -> list[str] | None:
+        spelled = {user: person_of(user) for user in set(self.users or ())}
+        return [spelled[user] for user in self.users] if self.users else None
 
 
 @dataclass(frozen=True)
@@ -93,9 +101,7 @@ def load_records(
     """`columns` names the text, or the prompt and the completion; without it they must be obvious."""
     keys = tuple(map(column_key, columns))
     try:
-        table = read_table(
-            source, keys or {key for names in (*STANDARD, SHAREGPT, ALPACA) for key in names}, hints
-        )
+        table = read_table(source, keys or STANDARD_NAMES, hints)
         return _shape(table, keys, user and column_key(user), label and column_key(label))
     except LeakgaugeError as error:
         if isinstance(source, str | os.PathLike):
@@ -124,9 +130,9 @@ def _shape(table: Table, keys: tuple[str, ...], user: str | None, label: str | N
     shapes: dict[type, Shape] = {str: "text", Completion: "prompt and completion", Chat: "messages"}
     blank = len(table.rows) - len(records)
     notes = [f"Skipped {blank} row(s) with nothing to learn in {keys[-1]!r}."] if blank else []
-    if alike := len(set(users)) - len({name.casefold() for name in users}):
+    if alike := len(set(users)) - len(set(map(person_of, set(users)))):
         notes.append(
-            f"{alike} user id(s) differ from another only in letter case, and count as separate people."
+            f"{alike:,} user id(s) are another's in other case, spacing or digits, and count as that user."
         )
     return Data(
         records,
@@ -145,6 +151,7 @@ def _shape(table: Table, keys: tuple[str, ...], user: str | None, label: str | N
 
 def _checked(table: Table, keys: tuple[str, ...], others: list[str]) -> tuple[str, ...]:
     keys, present = keys or obvious_columns(table, set(others)), [column_key(name) for name in table.columns]
+    present += {column_key(name) for name, _ in leaf_cells(table.rows[0][1])} - set(present)
     for key in (*keys, *others):
         if key in others and [*keys, *others].count(key) > 1:
             raise LeakgaugeError(f"{key!r} can be only one of the text, the user and the label")

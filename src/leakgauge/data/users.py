@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from decimal import Decimal
 from statistics import median
 from typing import Any
 
@@ -21,19 +23,38 @@ _PERSON = re.compile(
     r"|((full|first|last|sur|screen|nick|display) ?)?name|from|(nhs|medical record) (no|number)"
 )
 _ANY_ID = re.compile(r"(.* )?(id|uuid|guid)")
-_CLASS = re.compile(r".*(label|class|category|topic|type|lang|turn|intent|tag).*")
+# Names that explain why numbers or words repeat.
+_NOT_PEOPLE = re.compile(
+    r".*(label|class|categor|topic|type|lang|turn|intent|tag|section|header|genre|emotion|sentiment|countr).*"
+    r"|(.* )?(age|year|month|week|day|hour|date|time|score|rating|stars|count|length|size|price|amount|dose|"
+    r"weight|height|words|tokens|likes|votes|rank|position|page|city|state|target)s?( .*)?"
+)
 # An e-mail address, a UUID or digest, or a number behind a few letters.
-_ID_VALUE = re.compile(r"\S{1,64}@\S+|(?=.*[a-f])[0-9a-f-]{16,}|[a-z]{1,12}[-_]?\d{2,}", re.IGNORECASE)
+_ID_VALUE = re.compile(r"\S{1,64}@\S+|(?=.*[a-f])[0-9a-f-]{16,}|(?!label|class)[a-z]{1,12}[-_]?\d{2,}")
+_MEASURE = re.compile(r"[-+]?\d*[.,]\d+|\d{1,4}[-/.]\d{1,2}([-/.]\d{1,4}([-t:+.z\d]*))?|\d\d?:\d\d.*")
 _MANY = 10  # fewer distinct values than this are classes, unless the name says that they are people
+_FEW_EACH = 30  # so are words that each stand in more rows than this, on average
 
 
 def user_id(cell: Any, key: str) -> str:
-    """Ids are text: `007`, `7` and `NA` are three users."""
     if isinstance(cell, bool | Collection) and not isinstance(cell, str | bytes):
         raise LeakgaugeError(f"the user id in {key!r} should be text or a number, not {type(cell).__name__}")
     if not (text := as_text(cell)):
         raise LeakgaugeError(f"the user id in {key!r} is blank; say whose row it is, or remove it")
     return text
+
+
+def person_of(user: str) -> str:
+    """One spelling for all of an id's. Taking two people for one costs a little use, and no privacy."""
+    if not user.isascii():
+        signs = ((sign, unicodedata.category(sign)) for sign in unicodedata.normalize("NFKC", user))
+        user = "".join("-" if kind == "Pd" else sign for sign, kind in signs if kind != "Cf")
+    text = "".join(unicodedata.normalize("NFKC", user.casefold()).split()).strip("'\"")
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.0+)?", text):
+        text = text.replace(",", "")
+    if re.fullmatch(r"\d\.\d{1,20}e\+?\d\d?", text):  # as a spreadsheet shows a long number
+        text = f"{Decimal(text):f}"
+    return match[1] if (match := re.fullmatch(r"\+?0*(\d+)([.,]0+)?", text)) else text
 
 
 def as_text(cell: Any) -> str:
@@ -45,25 +66,41 @@ def as_text(cell: Any) -> str:
 
 def person_column(table: Table, used: Collection[str]) -> str | None:
     """A column that looks like a person's id and has repeats. One that is named for a person comes first."""
-    names: dict[str, list[Any]] = defaultdict(list)  # each column's spellings
-    for name in dict.fromkeys(name for _, row in table.rows for name in row):
-        if column_key(name) not in used:
-            names[column_key(name)].append(name)
+    columns: dict[str, list[str]] = defaultdict(list)
+    spellings: dict[str, str] = {}
+    for _, row in table.rows:
+        for name, value in leaf_cells(row):
+            if (key := column_key(name)) not in used and len(text := as_text(value)) in range(1, 200):
+                columns[spellings.setdefault(key, name)].append(text)
     candidates = []
-    for spellings in names.values():
-        words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(spellings[0]))).lower()
-        named = bool(_PERSON.fullmatch(words))
-        if not named and (
-            _CLASS.fullmatch(words)
-            or not (_ANY_ID.fullmatch(words) or all(map(_ID_VALUE.fullmatch, _values(table, spellings))))
-        ):
+    for name, values in columns.items():
+        words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
+        named, distinct = bool(_PERSON.fullmatch(words)), set(values)
+        if median(len(text.split(maxsplit=6)) for text in distinct) > 5:  # prose
             continue
-        counts = Counter(_values(table, spellings))
-        repeats = counts.total() > len(counts) >= (1 if named else _MANY)
-        if repeats and median(len(text.split(maxsplit=6)) for text in counts) <= 5:  # not prose
-            candidates.append((not named, str(spellings[0])))
+        people = set(map(person_of, distinct))
+        if len(values) > len(people) and (named or _could_be_ids(people, len(values), words)):
+            candidates.append((not named, name))
     return min(candidates)[1] if candidates else None
 
 
-def _values(table: Table, names: Collection[Any]) -> Iterator[str]:
-    return (text for _, row in table.rows for name in names if (text := as_text(row.get(name))))
+def _could_be_ids(values: Collection[str], rows: int, name: str) -> bool:
+    def mostly(test: Callable[[str], object]) -> bool:
+        return 2 * sum(bool(test(value)) for value in values) > len(values)
+
+    if len(values) < _MANY:
+        return mostly(lambda value: "@" in value and _ID_VALUE.fullmatch(value))
+    if mostly(_ID_VALUE.fullmatch):
+        return True
+    if _NOT_PEOPLE.fullmatch(name) or mostly(_MEASURE.fullmatch):
+        return False
+    return bool(_ANY_ID.fullmatch(name)) or mostly(str.isdecimal) or rows <= _FEW_EACH * len(values)
+
+
+def leaf_cells(row: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """With the fields of nested objects, under dotted names."""
+    for name, value in row.items():
+        if isinstance(value, dict):
+            yield from leaf_cells(value, f"{prefix}{name}.")
+        elif not isinstance(value, list):
+            yield f"{prefix}{name}", value

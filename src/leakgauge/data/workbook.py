@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import BinaryIO
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from leakgauge.data.grid import Rows, grid_table, header_index, names_a_column
 from leakgauge.data.table import Format, Table, column_key
@@ -13,10 +13,13 @@ from leakgauge.errors import LeakgaugeError, first_line
 
 
 def read_workbook(file: BinaryIO, expected: Collection[str], sheet: str | None, header: bool) -> Table:
-    """Without `sheet`, the only one that has cells, or the only one with an expected column."""
+    """Without `sheet`, the only visible one that has cells, or the only one with an expected column."""
     try:
         book = CalamineWorkbook.from_filelike(file)
-        names = [name for name in book.sheet_names if not sheet or column_key(name) == column_key(sheet)]
+        shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+        names = (
+            [name for name in book.sheet_names if column_key(name) == column_key(sheet)] if sheet else shown
+        )
         filled = {name: rows for name in names if (rows := _rows(book, name))}
     except CalamineError as error:
         raise LeakgaugeError(f"not a readable workbook: {first_line(error)}") from error

@@ -21,11 +21,11 @@ from leakgauge.errors import LeakgaugeError, first_line
 from leakgauge.methods.scoring import read_passes, unreleased
 from leakgauge.methods.setup import Setup
 from leakgauge.methods.tuning import fit_model, save_tuned
+from leakgauge.models.adapters import load_tuned
 from leakgauge.models.draw import Decoding
 from leakgauge.models.encode import Example, encode
 from leakgauge.models.generate import sample as generate
-from leakgauge.models.load import load_tuned
-from leakgauge.models.score import score
+from leakgauge.models.score import score, score_pair
 from leakgauge.models.stats import Passes
 from leakgauge.privacy.gauges import Scores
 from leakgauge.privacy.guarantee import Rung
@@ -62,7 +62,8 @@ def rehearse(folder: RunFolder, setup: Setup, gated: bool) -> None:
         recipe = Recipe(plan, options.learning_rate, options.rank, 0)
         save_tuned(folder, stage, setup, [[example] for example in examples], recipe, "in rehearsal")
         if gated:
-            score(model := load_tuned(setup.base, stage / "model", setup.device), examples)
+            model = load_tuned(setup.base, stage / "model", setup.device)
+            score_pair(model, None, examples[-1:], "", for_gauges=True)
             generate(model, tokenizer, [examples[0].ids[:1].tolist()], 1, Decoding(), 0)
             del model
             _train_on_canaries(stage, setup, plan, 100)

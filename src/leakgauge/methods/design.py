@@ -10,7 +10,7 @@ from leakgauge.options import Gated, Spending, Synthesis, Tuning
 from leakgauge.privacy import accounting
 from leakgauge.privacy.budget import LADDER_RATIOS, Budget, label_plan, open_budget
 from leakgauge.privacy.census import LEAST_UNITS, Census
-from leakgauge.privacy.guarantee import Guarantee, round_up
+from leakgauge.privacy.guarantee import Guarantee, proved_advantage, round_up
 from leakgauge.privacy.plan import Event, GaugePlan, Plan
 from leakgauge.training import defaults
 from leakgauge.training.recipe import Ordinary, Recipe
@@ -18,6 +18,7 @@ from leakgauge.training.sampling import Calibrate, Comparison, Sampling, compare
 
 _AUDITED_MEMBERS = 4000  # more would cost scoring time and barely narrow the bounds
 _GAUGE_SHARE = 0.15  # adds about 1% to the total, since independent noises add in squares
+_PROOF_SHARE = 0.5  # of the signal that a proof allows; the model keeps 85% of it
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ def budget_of(options: Spending) -> Budget:
         budget = replace(budget, labels=label_plan(budget.epsilon, budget.delta, bool(options.labels)))
     if isinstance(options, Gated) and options.ladder:  # as far as it can be told without the census
         _check_ladder(options, budget.epsilon + sum(part.epsilon for part in budget.fixed), "at least ")
+    elif isinstance(options, Gated) and _spare_signal(options, budget) < 0.005:
+        raise UsageError(
+            f"the noised counts alone would allow about --max-advantage {options.max_advantage:g}; "
+            "raise it, lower --epsilon, or give a --ladder and let the attacks measure the advantage"
+        )
     return budget
 
 
@@ -94,11 +100,16 @@ def design_run(options: Gated, census: Census) -> Design:
     gauges = GaugePlan(budget.gauge_noise(rungs, _GAUGE_SHARE), rungs, floors[0], floors[1])
     resolution, reason = gates.advantage_resolution(gauges), None
     measurable = bool(ladder) or resolution <= options.max_advantage
+    if not measurable:
+        gauges = _gauges_under_proof(gauges, options, budget)
 
     def calibrate(rate: float, steps: int, group_size: int) -> float:
         """For the first rung, which decides the method for all."""
         if not measurable:
-            noise = accounting.calibrate_advantage(options.max_advantage, rate, steps, group_size)
+            beside = tuple(part.spend.event for part in (budget.labels, gauges) if part)
+            noise = accounting.calibrate_advantage(
+                _after_count(options, budget), rate, steps, group_size, beside
+            )
             if accounting.epsilon([Event(rate, noise, steps, group_size)], budget.rest[1]) <= budget.rest[0]:
                 return noise
         return budget.calibrate(ladder[0] if ladder else budget.rest[0], rate, steps, group_size)
@@ -110,9 +121,6 @@ def design_run(options: Gated, census: Census) -> Design:
     elif measurable:
         plans = budget.fit(LADDER_RATIOS, plan, gauges)
     else:
-        # One small rung leaves budget over. Few held-out units need some of it to show any gain.
-        noise = min(max(floors[1] / 25, budget.gauge_noise(1, 0.5)), budget.gauge_noise(1, _GAUGE_SHARE))
-        gauges = replace(gauges, noise_multiplier=noise, rungs=1)
         plans = [plan(max(sampling.noise(calibrate), budget.fit([1], plan, gauges)[0].noise_multiplier))]
         reason = (
             f"About {round(count * holdout):,} held-out {options.unit}s can show no advantage below "
@@ -136,6 +144,27 @@ def design_run(options: Gated, census: Census) -> Design:
         gain_resolution=gates.gain_margin(gauges),
         reason=reason,
     )
+
+
+def _after_count(options: Gated, budget: Budget) -> float:
+    """The advantage that the limit leaves, with a little to spare for rounding."""
+    counted = proved_advantage([budget.count.spend]) if budget.count else 0
+    return 1 - (1 - options.max_advantage * 0.9995) / (1 - counted)
+
+
+def _spare_signal(options: Gated, budget: Budget) -> float:
+    """The signal-to-noise ratio that a proof of the limit leaves for the model and its gauges."""
+    signal = accounting.signal_of(max(_after_count(options, budget), 0))
+    return math.sqrt(max(signal**2 - (budget.labels.noise_multiplier**-2 if budget.labels else 0), 0))
+
+
+def _gauges_under_proof(gauges: GaugePlan, options: Gated, budget: Budget) -> GaugePlan:
+    """The gain needs a sharp reading, all the more from few units. The advantage only has to show a fault."""
+    wanted = min(
+        max(gauges.held_out_floor / 25, budget.gauge_noise(1, 0.5)), budget.gauge_noise(1, _GAUGE_SHARE)
+    )
+    noise = max(wanted, 1 / (_PROOF_SHARE * _spare_signal(options, budget)))
+    return replace(gauges, noise_multiplier=noise, rungs=1, advantage_factor=3)
 
 
 def _floor(count: int, share: float, budget: Budget) -> int:

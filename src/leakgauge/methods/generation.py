@@ -9,10 +9,10 @@ from leakgauge.data.records import Shape
 from leakgauge.errors import LeakgaugeError
 from leakgauge.methods.scoring import Tuned
 from leakgauge.methods.setup import Setup
+from leakgauge.models.adapters import load_tuned
 from leakgauge.models.draw import Decoding
 from leakgauge.models.encode import encode
 from leakgauge.models.generate import sample
-from leakgauge.models.load import load_tuned
 from leakgauge.models.types import Model
 from leakgauge.options import Synthesis
 from leakgauge.session.folder import Key, RunFolder

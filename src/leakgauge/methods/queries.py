@@ -28,7 +28,7 @@ def census(options: Spending) -> Query[CountPlan, Census] | None:
         return None
     # With room for the whole run, so that a run which cannot finish spends nothing.
     inputs = {"--epsilon": plan.epsilon, "--delta": options.delta}
-    charge = Charge("census", inputs, plan, (plan.epsilon, plan.delta), options.top_epsilon)
+    charge = Charge("census", inputs, plan, (plan.epsilon, plan.delta), (options.top_epsilon, options.delta))
     return _valued("census", charge, Census, lambda records, paid: queries.noised_census(records.sizes, paid))
 
 
@@ -37,7 +37,13 @@ def labels(options: Synthesis) -> Query[LabelPlan, dict[str, float]] | None:
     if (plan := (budget := budget_of(options)).labels) is None:
         return None
     inputs: Key = {"--epsilon": plan.epsilon, "--delta": options.delta, "--labels": options.labels}
-    charge = Charge("labels", inputs, plan, (plan.epsilon, plan.delta), budget.rest[0] + plan.epsilon)
+    charge = Charge(
+        "labels",
+        inputs,
+        plan,
+        (plan.epsilon, plan.delta),
+        (budget.rest[0] + plan.epsilon, budget.rest[1] + plan.delta),
+    )
     return _valued(
         "labels",
         charge,
@@ -83,7 +89,7 @@ def gauges(
 ) -> Query[Design, Readings]:
     def read(records: Records, design: Design) -> Readings:
         sample = records.sample
-        passes = passes_of(folder, setup, Tuned.of(trained), sample.examples, "the model")
+        passes = passes_of(folder, setup, Tuned.of(trained), sample.examples, "the model", for_gauges=True)
         gains = sample.by_unit(passes.base.loss - passes.target.loss)[~sample.member]
         attacks = [sample.sides(scores) for scores in control.gate_scores(passes, sample).values()]
         return Readings(

@@ -13,8 +13,8 @@ from leakgauge.auditing.sample import Sample
 from leakgauge.data.identifiers import Identifier
 from leakgauge.methods.setup import Setup
 from leakgauge.methods.tuning import fit_model
+from leakgauge.models.adapters import load_tuned
 from leakgauge.models.encode import Example, Units, fingerprint
-from leakgauge.models.load import load_tuned
 from leakgauge.models.score import score_pair
 from leakgauge.models.stats import Passes, TokenStats, load_passes
 from leakgauge.models.types import Model
@@ -38,19 +38,25 @@ class Tuned:
 
 
 def passes_of(
-    folder: RunFolder, setup: Setup, tuned: Tuned, examples: Sequence[Example], label: str
+    folder: RunFolder,
+    setup: Setup,
+    tuned: Tuned,
+    examples: Sequence[Example],
+    label: str,
+    for_gauges: bool = False,
 ) -> Passes:
     """Of a model as it is read back from its files."""
 
     def build(stage: Path) -> None:
         model = load_tuned(setup.base, tuned.name, setup.device)
-        _score(stage, setup, model, tuned.paired, {"records": examples}, label)
+        _score(stage, setup, model, tuned.paired, {"records": examples}, label, for_gauges)
 
     key: Key = {
         "base": setup.base.identity,
         "model": tuned.digest,
         "paired": tuned.paired,
         "records": fingerprint([examples]),
+        "for gauges": for_gauges,
     }
     return read_passes(folder.stage("passes", key, build))
 
@@ -114,17 +120,25 @@ def extract(
 
     target = outcomes(passes.target, tuned.digest, lambda: load_tuned(setup.base, tuned.name, setup.device))
     base = outcomes(passes.base, None, setup.load_base) if tuned.paired else None
-    return excess.compare(target, base, sample.member)
+    return excess.compare(target, base, sample)
 
 
 def read_passes(stage: Path, corpus: str = "records") -> Passes:
     return load_passes(stage / f"{corpus}.safetensors")
 
 
-def _score(stage: Path, setup: Setup, model: Model, paired: bool, corpora: Corpora, label: str) -> None:
+def _score(
+    stage: Path,
+    setup: Setup,
+    model: Model,
+    paired: bool,
+    corpora: Corpora,
+    label: str,
+    for_gauges: bool = False,
+) -> None:
     base = setup.load_base() if paired else None
     for name, examples in corpora.items():
-        score_pair(model, base, examples, f"scoring {label}").save(stage / f"{name}.safetensors")
+        score_pair(model, base, examples, f"scoring {label}", for_gauges).save(stage / f"{name}.safetensors")
 
 
 def _key(corpora: Corpora) -> dict[str, str]:

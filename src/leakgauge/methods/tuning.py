@@ -3,13 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from leakgauge import storage
 from leakgauge.errors import LeakgaugeError
 from leakgauge.methods.setup import Setup
 from leakgauge.models.batching import token_budget
+from leakgauge.models.chat import end_of_turn
 from leakgauge.models.encode import Units, encode, fingerprint
 from leakgauge.models.types import Model
 from leakgauge.privacy.plan import Plan
+from leakgauge.privacy.precision import full_precision
 from leakgauge.progress import log
 from leakgauge.session.folder import RunFolder
 from leakgauge.training.gradients.selfcheck import PROBES, self_check
@@ -40,6 +44,10 @@ def save_tuned(
     model.save_pretrained(stage / "model", **({"save_embedding_layers": False} if recipe.lora_r else {}))
     (stage / "model" / "README.md").unlink(missing_ok=True)  # PEFT's unfilled template
     setup.base.tokenizer.save_pretrained(stage / "model")
+    stops = getattr(model.generation_config, "eos_token_id", None)
+    stops = [*np.ravel([] if stops is None else stops).tolist(), setup.base.tokenizer.eos_token_id]
+    model.generation_config.eos_token_id = list(dict.fromkeys([*stops, *end_of_turn(setup.base.tokenizer)]))
+    model.generation_config.to_json_file(stage / "model" / "generation_config.json")
 
 
 def read_trained(stage: Path) -> Trained:
@@ -51,6 +59,7 @@ def read_log(stage: Path) -> TrainingLog:
     return storage.read_json(stage / "training.json", TrainingLog)
 
 
+@full_precision()
 def fit_model(
     stage: Path,
     setup: Setup,

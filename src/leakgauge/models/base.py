@@ -29,6 +29,7 @@ class Base:
     revision: str  # the hub's commit, or a digest of the folder
     config: Any
     tokenizer: Tokenizer
+    vocabulary: int  # the tokens that it must be able to read
 
     def fitted(self, length: int) -> int:
         """At most the model's context."""
@@ -88,36 +89,40 @@ def loading(name: str) -> Iterator[None]:
         ) from error
 
 
-def revision_of(name: str, file: str) -> str:
+def revision_of(name: str, file: str, revision: str | None = None) -> str:
     if Path(name).is_dir():
         files = (path for path in Path(name).iterdir() if path.is_file() and not storage.is_clutter(path))
         return storage.digest({path.name: _digest(path) for path in files})
     # The hub's cache keeps each file in a folder named after its commit.
-    return Path(str(cached_file(name, file))).parent.name
+    return Path(str(cached_file(name, file, revision=revision))).parent.name
 
 
-def open_base(name: str) -> Base:
+def open_base(name: str, revision: str | None = None) -> Base:
     if (Path(name) / "adapter_config.json").exists():
         raise LeakgaugeError(f"{name!r} is an adapter; merge it into its base model and give that folder")
     with loading(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise LeakgaugeError(f"{name!r} is not a causal language model")
     if tokenizer.eos_token_id is None or not tokenizer("a", add_special_tokens=False).input_ids:
         raise LeakgaugeError(f"{name!r} needs a tokenizer with a vocabulary and an end-of-text token")
-    return Base(name, revision_of(name, "config.json"), config, tokenizer)
+    return Base(
+        name,
+        revision_of(name, "config.json", revision),
+        config,
+        tokenizer,
+        config.get_text_config().vocab_size,
+    )
 
 
-def adapter_base(name: str) -> str | None:
-    """The base model that an adapter names, which may be blank; None for a whole model."""
+def adapter_config(name: str) -> dict[str, Any] | None:
+    """None for a whole model."""
     with loading(name):
-        config = find_adapter_config_file(name)
-        return (
-            None
-            if config is None
-            else json.loads(Path(config).read_bytes()).get("base_model_name_or_path") or ""
-        )
+        path = find_adapter_config_file(name)
+        return None if path is None else dict(json.loads(Path(path).read_bytes()))
 
 
 def open_adapter(name: str, base: Base) -> Base:
@@ -129,4 +134,10 @@ def open_adapter(name: str, base: Base) -> Base:
             if own
             else base.tokenizer
         )
-    return Base(name, revision_of(name, "adapter_config.json"), base.config, tokenizer)
+    return Base(
+        name,
+        revision_of(name, "adapter_config.json"),
+        base.config,
+        tokenizer,
+        max(base.vocabulary, len(tokenizer)),
+    )

@@ -111,6 +111,8 @@ class _Reader:
         self._model, self._read = model, 0
         # transformers renamed the argument within the versions that we support.
         self._name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+        # The virtual tokens of prompt tuning would be added again with every call.
+        self._rereads = getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False)
         self._cache = DynamicCache(config=model.config)
         self._cache.layers[:] = [
             _Reserved(rows, length) if type(layer) is DynamicLayer else layer for layer in self._cache.layers
@@ -119,7 +121,8 @@ class _Reader:
     def logits(self, ids: np.ndarray) -> Tensor:
         unread = torch.from_numpy(ids[:, self._read :]).to(self._model.device)
         with self._model.get_output_embeddings().register_forward_pre_hook(lambda _, args: args[0][:, -1:]):
-            output = self._model(input_ids=unread, use_cache=True, **{self._name: self._cache})
+            cache = {} if self._rereads else {self._name: self._cache}
+            output = self._model(input_ids=unread, use_cache=not self._rereads, **cache)
         self._read = ids.shape[1] if output.get(self._name) is self._cache else 0
         logits: Tensor = output.logits[:, -1].float()
         return logits

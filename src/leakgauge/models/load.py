@@ -1,7 +1,5 @@
 """Weights into memory, and the device to run them on."""
 
-import warnings
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,10 +7,12 @@ import transformers
 from transformers.activations import NewGELUActivation
 
 from leakgauge.errors import LeakgaugeError
-from leakgauge.models.base import Base, adapter_base, loading
+from leakgauge.models.base import Base, loading
 from leakgauge.models.types import Model
+from leakgauge.privacy.precision import full_precision
 
 
+@full_precision()
 def load_model(name: str, device: torch.device, revision: str | None = None) -> Model:
     """The model in float32, whatever its checkpoint holds, and without dropout."""
     with loading(name):
@@ -23,6 +23,9 @@ def load_model(name: str, device: torch.device, revision: str | None = None) -> 
     if report["missing_keys"]:  # transformers would fill them with random numbers
         raise LeakgaugeError(f"{name!r} lacks weights for {min(report['missing_keys'])}")
     for module in list(model.modules()):
+        # bitsandbytes would repack its weights on first use, and adding an adapter after that scrambles them.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
         for attribute, child in module.named_children():
             if isinstance(child, NewGELUActivation):  # the same function in one kernel, not eight
                 setattr(module, attribute, torch.nn.GELU(approximate="tanh"))
@@ -33,7 +36,10 @@ def load_model(name: str, device: torch.device, revision: str | None = None) -> 
 
 def load_base(base: Base, device: torch.device) -> Model:
     base.check_unchanged()
-    return load_model(base.name, device, base.commit)
+    model = load_model(base.name, device, base.commit)
+    if (known := len(model.get_input_embeddings().weight)) < base.vocabulary:  # an audited model added some
+        add_tokens(model, known, base.vocabulary - known)
+    return model
 
 
 def add_tokens(model: Model, first: int, count: int) -> None:
@@ -55,20 +61,6 @@ def _check_causal(model: Model, name: str) -> None:
         first, second = model(input_ids=ids, use_cache=False).logits[:, :2].log_softmax(-1)
     if not torch.allclose(first, second, atol=1e-2):
         raise LeakgaugeError(f"{name!r} is not a causal language model, or its weights are not finite")
-
-
-def load_tuned(base: Base, tuned: str | Path, device: torch.device) -> Model:
-    """An adapter on this base, or a whole model, read back as its users would read it."""
-    if adapter_base(str(tuned)) is None:
-        return load_model(str(tuned), device)
-    from peft import PeftModel
-
-    model = load_base(base, device)
-    with loading(str(tuned)), warnings.catch_warnings():
-        # PEFT would go on without them, and an audit of the bare base model would pass.
-        warnings.filterwarnings("error", message=".*Found (missing|unexpected) adapter keys")
-        adapted: Model = PeftModel.from_pretrained(model, str(tuned))
-        return adapted.merge_and_unload().eval()
 
 
 def choose_device(choice: str) -> torch.device:

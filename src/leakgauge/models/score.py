@@ -13,31 +13,36 @@ from leakgauge import progress
 from leakgauge.distributed import ranks
 from leakgauge.models.batching import micro_batches, token_budget
 from leakgauge.models.encode import Example
+from leakgauge.models.fixed_shapes import Tables, in_fixed_shapes
 from leakgauge.models.logits import block_width
 from leakgauge.models.products import fastest_products
 from leakgauge.models.stats import Passes, TokenStats
 from leakgauge.models.types import Model
+from leakgauge.privacy.precision import full_precision
 
 
 def score(model: Model, examples: Sequence[Example], description: str = "scoring") -> TokenStats:
     return score_pair(model, None, examples, description).target
 
 
-def score_pair(target: Model, base: Model | None, examples: Sequence[Example], description: str) -> Passes:
-    """Both models read each batch, since their divergence needs both whole distributions.
+def score_pair(
+    target: Model, base: Model | None, examples: Sequence[Example], description: str, for_gauges: bool = False
+) -> Passes:
+    """Both models read each batch in float32, since their divergence needs both whole distributions.
 
-    Always in float32. In bf16 a record's score would shift with its batch, which the gauges forbid.
+    `for_gauges` keeps each record's scores the same to the last bit, whatever the other records are.
     """
     counts = np.array([example.scored.sum() for example in examples], np.int64)
-    table = np.empty((4 if base is None else 9, counts.sum()), np.float32)
     chunks = [chunk for example in examples for chunk in example.chunks]
-    edges = np.cumsum([0, *(chunk.scored.sum() for chunk in chunks)])
-    batches = list(micro_batches([len(chunk.inputs) for chunk in chunks], token_budget(target.device)))
     work = partial(_tables, [target] if base is None else [target, base], description)
-    for batch, columns in zip(
-        batches, ranks.spread(work, [[chunks[i] for i in b] for b in batches]), strict=True
-    ):
-        table[:, np.concatenate([np.arange(edges[i], edges[i + 1]) for i in batch])] = columns
+    budget, columns = token_budget(target.device), [np.empty((4 if base is None else 9, 0), np.float32)]
+    if for_gauges:
+        # Experts compute on the tokens that are routed to them, so their shapes follow the whole batch.
+        routed = any("expert" in name for name, _ in target.named_parameters())
+        columns += in_fixed_shapes(chunks, 0 if routed else budget, partial(ranks.spread, work))
+    else:
+        columns += _sorted_by_length(chunks, budget, partial(ranks.spread, work))
+    table = np.concatenate(columns, axis=1)
 
     def stats(first: int) -> TokenStats:
         return TokenStats(counts, table[first], table[first + 1] > 0, table[first + 2], table[first + 3])
@@ -45,6 +50,16 @@ def score_pair(target: Model, base: Model | None, examples: Sequence[Example], d
     return Passes.alone(stats(0)) if base is None else Passes(stats(0), stats(4), table[8])
 
 
+def _sorted_by_length(chunks: Sequence[Example], budget: int, tables: Tables) -> list[NDArray[np.float32]]:
+    batches, columns = list(micro_batches([len(chunk.inputs) for chunk in chunks], budget)), {}
+    for batch, table in zip(batches, tables([[chunks[i] for i in batch] for batch in batches]), strict=True):
+        ends = np.cumsum([chunks[index].scored.sum() for index in batch])
+        for index, own in zip(batch, np.hsplit(table, ends), strict=False):
+            columns[index] = own
+    return [columns[index] for index in range(len(chunks))]
+
+
+@full_precision()
 @torch.inference_mode()
 def _tables(
     models: Sequence[Model], description: str, batches: Sequence[Sequence[Example]]
@@ -67,7 +82,10 @@ def _logits(model: Model, batch: Sequence[Example]) -> torch.Tensor:
     ids = pad_sequence([torch.from_numpy(e.inputs).long() for e in batch], batch_first=True).to(model.device)
     scored = pad_sequence([torch.from_numpy(e.scored[1:]) for e in batch], batch_first=True).to(model.device)
     # The head runs at scored positions only; whatever the model does to its logits afterwards still applies.
-    with model.get_output_embeddings().register_forward_pre_hook(lambda _, args: args[0][scored][None]):
+    # Prompt tuning puts positions of its own first.
+    with model.get_output_embeddings().register_forward_pre_hook(
+        lambda _, args: args[0][:, -ids.shape[1] :][scored][None]
+    ):
         logits: torch.Tensor = model(input_ids=ids, use_cache=False).logits[0]
     return logits
 

@@ -105,13 +105,20 @@ def calibrate(target: float, delta: float, sampling_rate: float, steps: int, gro
 
 
 @lru_cache(maxsize=256)
-def calibrate_advantage(limit: float, sampling_rate: float, steps: int, group_size: int) -> float:
-    """The least noise multiplier whose proved advantage is at most `limit`."""
+def calibrate_advantage(
+    limit: float, sampling_rate: float, steps: int, group_size: int, beside: tuple[Event, ...] = ()
+) -> float:
+    """The least noise multiplier whose proved advantage, with the other events', is at most `limit`."""
     return _least_noise_within(
-        lambda event: advantage([event]) / limit,
+        lambda event: advantage([event, *beside]) / limit,
         Event(sampling_rate, MAX_NOISE, steps, group_size),
-        unsampled=1 / (2 * float(special.ndtri((1 + limit) / 2))),
+        unsampled=1 / signal_of(limit),
     )
+
+
+def signal_of(advantage: float) -> float:
+    """The signal-to-noise ratio of a Gaussian release with this advantage."""
+    return 2 * float(special.ndtri((1 + advantage) / 2))
 
 
 def _least_noise_within(overspend: Callable[[Event], float], event: Event, unsampled: float) -> float:

@@ -8,7 +8,7 @@ from typing import Literal
 from scipy import special
 
 from leakgauge.privacy import accounting
-from leakgauge.privacy.guarantee import Guarantee, Rung, round_up
+from leakgauge.privacy.guarantee import Guarantee, Rung, proved_advantage, round_up
 from leakgauge.privacy.plan import MAX_NOISE, CountPlan, Event, GaugePlan, LabelPlan, Plan
 
 LADDER_RATIOS = (1, 1 / 4, 1 / 16)
@@ -65,7 +65,11 @@ class Budget:
         )
         total += sum(part.epsilon for part in self.fixed)
         unit: Literal["record", "user"] = "user" if plans[0].method else "record"
-        return Guarantee(total, self.delta, rungs, gauges, self.count, unit, labels=self.labels)
+        guarantee = Guarantee(
+            total, self.delta, rungs, gauges, self.count, unit, labels=self.labels, with_copies=True
+        )
+        guarantee = replace(guarantee, advantage=proved_advantage(guarantee.spends))
+        return guarantee if self.count else replace(guarantee, adjacency="zero out one unit")
 
 
 def open_budget(epsilon: float, delta: float, public_count: bool, users: bool) -> Budget:

@@ -40,10 +40,30 @@ def histogram(sizes: Sequence[int]) -> NDArray[np.int64]:
     return np.bincount(np.searchsorted(BINS[:-1], sizes), minlength=len(BINS))
 
 
-def from_histogram(units: int, noised: Sequence[float]) -> Census:
-    """The nearest histogram that has no negative bin and adds up to `units`, spread evenly within bins."""
-    falling = np.sort(noised)[::-1]
-    excess = ((falling.cumsum() - units) / np.arange(1, len(falling) + 1)).max()
-    widths = np.diff(BINS, prepend=0)
-    shares = np.repeat(np.maximum(np.array(noised) - excess, 0) / units / widths, widths)
+def from_histogram(units: int, noised: Sequence[float], noise: float) -> Census:
+    """Shares from the bins that stand out of the noise, spread evenly within each.
+
+    Noise in an empty bin of large users would add thousands of records. So a bin needs three deviations, or
+    one beside a bin that is kept. Where all is noise, small sizes are likelier.
+    """
+    counts = np.array(noised, np.float64)
+    kept = counts > 3 * noise
+    kept[np.argmax(counts - noise * np.arange(len(BINS)) / 4)] = True
+    for _ in BINS:
+        kept |= (np.convolve(kept, [1, 1, 1], "same") > 0) & (counts > noise)
+    widths, weights = np.diff(BINS, prepend=0), np.where(kept, np.maximum(counts, 1e-9), 0)
+    shares = np.repeat(weights / weights.sum() / widths, widths)
     return Census(units, tuple(np.trim_zeros(shares, "b").tolist()))
+
+
+def likely_records(sizes: Sequence[int], noise: float, users: bool) -> tuple[int, int]:
+    """Between which numbers of records a noised census falls nine times in ten. It is for a plan only."""
+    generator, totals, exact = np.random.default_rng(0), [], histogram(sizes)
+    for _ in range(200):
+        units = max(round(generator.normal(len(sizes), noise)), LEAST_UNITS)
+        census = (
+            from_histogram(units, generator.normal(exact, noise).tolist(), noise) if users else Census(units)
+        )
+        totals.append(census.records(BINS[-1]))
+    low, high = np.quantile(totals, [0.05, 0.95]).round().astype(int).tolist()
+    return low, high

@@ -29,9 +29,13 @@ class Guarantee:
     gauges: GaugePlan | None
     count: CountPlan | None  # None if the operator declared the count public
     unit: Literal["record", "user"] = "record"
-    adjacency: Literal["add or remove one unit"] = "add or remove one unit"
+    # With public counts a unit's text can be taken away, but not its place in them. It then adds nothing to
+    # any sum, just as if it were removed, so the price is the same.
+    adjacency: Literal["add or remove one unit", "zero out one unit"] = "add or remove one unit"
     labels: LabelPlan | None = None
     spends: tuple[Spend, ...] = ()  # what is priced; the four parts above give details of some
+    advantage: float | None = None  # proved for the whole release; format 1 judged each model's alone
+    with_copies: bool = False  # a record's exact copies belong to its unit
 
     def __post_init__(self) -> None:
         if not self.spends:  # format 1 stored only the parts
@@ -52,6 +56,13 @@ def price(spends: Sequence[Spend], delta: float) -> float:
     )
     composed = [spend.event for spend in spends if spend.own_delta is None]
     return added + (accounting.epsilon(composed, composed_delta(spends, delta)) if composed else 0)
+
+
+def proved_advantage(spends: Sequence[Spend]) -> float:
+    """Of any attack on all their answers. The count chooses the others' noise, so it stands apart."""
+    parts = ([spend.event for spend in spends if (spend.name == "count") == first] for first in (True, False))
+    unseen = math.prod(1 - accounting.advantage(events) for events in parts if events)
+    return min(1 - unseen + sum(map(_lone_key, spends)), 1.0)
 
 
 def composed_delta(spends: Sequence[Spend], delta: float) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from leakgauge.privacy.plan import Plan
+from leakgauge.privacy.precision import full_precision
 from leakgauge.privacy.randomness import SecretStream
 
 _IN_TURN, _NOISE_THREADS = ("cpu",), 8
@@ -81,6 +82,7 @@ class Mechanism:
         self._steps_left = plan.steps
         self._stream = SecretStream()
 
+    @full_precision()
     def step(self, gradients: GradientSource, total: torch.Tensor) -> None:
         """Write the next noised mean gradient into the flat tensor `total`."""
         if total.dtype not in (torch.float32, torch.float64):

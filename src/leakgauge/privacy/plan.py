@@ -132,10 +132,13 @@ class GaugePlan:
     member_floor: int
     held_out_floor: int
     gain_clip: float = 0.5  # nats per token
+    advantage_factor: float = 1.0  # its gauge gets this many times the noise
 
     @property
     def spend(self) -> Spend:
-        return Spend("gauges", Event(1.0, self.noise_multiplier, 2 * self.rungs))
+        """A rung's two readings cost what two at this mean noise do."""
+        mean = self.noise_multiplier * math.sqrt(2 / (1 + self.advantage_factor**-2))
+        return Spend("gauges", Event(1.0, mean, 2 * self.rungs))
 
     @property
     def advantage_sensitivity(self) -> float:
@@ -147,7 +150,7 @@ class GaugePlan:
 
     @property
     def advantage_noise(self) -> float:
-        return self.noise_multiplier * self.advantage_sensitivity
+        return self.noise_multiplier * self.advantage_factor * self.advantage_sensitivity
 
     @property
     def gain_noise(self) -> float:

@@ -31,7 +31,9 @@ def noised_census(sizes: Sequence[int], plan: CountPlan) -> Census:
     units = max(round(_noised(len(sizes), plan.noise_multiplier)), LEAST_UNITS)
     if plan.readings == 1:
         return Census(units)
-    return from_histogram(units, [_noised(count, plan.noise_multiplier) for count in histogram(sizes)])
+    return from_histogram(
+        units, [_noised(count, plan.noise_multiplier) for count in histogram(sizes)], plan.noise_multiplier
+    )
 
 
 def noised_labels(votes: Sequence[str], declared: Sequence[str], plan: LabelPlan) -> dict[str, float]:

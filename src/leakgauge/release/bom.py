@@ -43,13 +43,9 @@ def bill_of_materials(evidence: Evidence, files: Mapping[str, str]) -> dict[str,
     }
 
 
-def _card(evidence: Evidence) -> dict[str, Any]:
-    guarantee, policy, rung = (
-        evidence.guarantee,
-        evidence.specification.policy,
-        evidence.dissemination.released_rung or 0,
-    )
-    plan, judged = guarantee.rungs[rung].plan, evidence.evaluation.gates
+def properties(evidence: Evidence) -> dict[str, str]:
+    guarantee, rung = evidence.guarantee, evidence.dissemination.released_rung or 0
+    plan = guarantee.rungs[rung].plan
     facts = {
         "verdict": evidence.verdict,
         "epsilon": round_up(guarantee.epsilon),
@@ -61,6 +57,12 @@ def _card(evidence: Evidence) -> dict[str, Any]:
         "steps": plan.steps,
         "policy-digest": evidence.specification.digest,
     }
+    return {f"leakgauge:{name}": str(value) for name, value in facts.items()}
+
+
+def _card(evidence: Evidence) -> dict[str, Any]:
+    policy, judged = evidence.specification.policy, evidence.evaluation.gates
+    rung = evidence.dissemination.released_rung or 0
     gauges = (
         {"membership advantage": judged[rung].advantage, "held-out gain": judged[rung].gain} if judged else {}
     )
@@ -85,5 +87,5 @@ def _card(evidence: Evidence) -> dict[str, Any]:
             "useCases": list(filter(None, [policy.purpose])),
             "technicalLimitations": [f"Not tested: {line}" for line in evidence.evaluation.not_tested],
         },
-        "properties": [{"name": f"leakgauge:{name}", "value": str(value)} for name, value in facts.items()],
+        "properties": [{"name": name, "value": value} for name, value in properties(evidence).items()],
     }

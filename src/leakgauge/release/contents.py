@@ -56,7 +56,7 @@ class Release:
         guarantee, policy = self.guarantee.value, self.specification.value.policy
         if not (guarantee.gauges and self.control) or policy.max_advantage is None or policy.min_gain is None:
             return []
-        limits = policy.max_advantage, policy.min_gain, self.control.value.detected
+        limits = policy.max_advantage, policy.min_gain, self.control.value.detected, guarantee.advantage
         return [
             gates.judge(readings.value, guarantee.gauges, rung.proved.advantage, *limits)
             for readings, rung in zip(self.readings, guarantee.rungs, strict=False)

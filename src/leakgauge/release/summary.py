@@ -4,8 +4,14 @@ from collections.abc import Sequence
 
 from leakgauge.auditing.gates import Gates
 from leakgauge.auditing.statistics import Estimate
-from leakgauge.privacy.guarantee import Guarantee, round_up
+from leakgauge.privacy.guarantee import Guarantee, proved_advantage, round_up
 from leakgauge.release.evidence import Policy
+
+LEFT_OUT = "not the combined attack, extraction, or attacks on synthetic text or on the noised counts"
+
+
+def whole_advantage(guarantee: Guarantee) -> float:
+    return guarantee.advantage or proved_advantage(guarantee.spends)
 
 
 def bound(value: float) -> str:
@@ -22,16 +28,19 @@ def explain(
     """The verdict in plain words, and what to change if nothing is released."""
     rungs, limit, units = guarantee.rungs, policy.max_advantage, f"{policy.unit}s"
     if chosen is not None:
-        gate, proved = judged[chosen], rungs[chosen].proved
-        evidence = (
-            f"It is proved that no attack on this model can have an advantage above {bound(proved.advantage)}"
-            if gate.privacy_basis == "proved"
-            else f"The attacks that were run have an advantage of at most {bound(gate.advantage.high)}, "
-            f"at 95% confidence (a stronger attack could reach {bound(proved.advantage)})"
-        )
+        gate, whole = judged[chosen], bound(whole_advantage(guarantee))
+        evidence = f"It is proved that no attack on the release can have an advantage above {whole}"
+        if gate.privacy_basis == "measured":
+            evidence = (
+                f"The gauge's attacks ({LEFT_OUT}) have an advantage of at most "
+                f"{bound(gate.advantage.high)}, at 95% confidence; a stronger attack could reach {whole}"
+            )
+        elif guarantee.advantage is None:
+            evidence += ". This run was planned to meet the limit with its model alone, which it does"
         return (
-            f"The model trained at epsilon {proved.epsilon:g} passed both gates and "
-            + ("is released." if policy.product == "model" else "its synthetic text is released."),
+            f"Model {chosen + 1} of {len(rungs)} passed both gates and "
+            + ("is released." if policy.product == "model" else "its synthetic text is released.")
+            + f" The release's epsilon in all is {bound(guarantee.epsilon)}.",
             f"{evidence}; the limit is {limit:g}.",
             f"It predicts {units} that it never saw better than the base model does.",
         )
@@ -63,7 +72,7 @@ def explain(
         )
     if any(gate.privacy != "pass" for gate in judged):
         lines.append(
-            "For the privacy gate: give --ladder a smaller epsilon (about 1 proves an advantage of 0.1), "
+            "For the privacy gate: give --ladder one small epsilon (about 0.5 proves an advantage of 0.1), "
             f"or hold out more {units} with --holdout."
         )
     return tuple(lines)

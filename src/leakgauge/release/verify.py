@@ -5,13 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from leakgauge import storage
 from leakgauge.auditing.gates import Verdict
 from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.privacy import accounting
-from leakgauge.privacy.guarantee import Guarantee, composed_delta, price
+from leakgauge.privacy.guarantee import Guarantee, composed_delta, price, proved_advantage
+from leakgauge.release.bom import properties
 from leakgauge.release.evidence import MANIFEST, Evidence, Manifest, Statement
+from leakgauge.release.figures import check_page
 
 _SLACK = 1e-4  # relative, for another machine's rounding
 _CANNOT_PROVE = (
@@ -52,10 +55,12 @@ def check_release(root: Path, fingerprint: str | None) -> Verification:
             epsilon = _recompute(statement.guarantee, problems)
         except UsageError as error:
             problems.append(f"The recorded plan cannot be priced: {error}.")
-        if not listed and storage.digest_folder(root / "model") != statement.model_digest:
+        evidence = _read(root / "report.json", Evidence, problems) if listed else None
+        model = not (evidence and evidence.dissemination.synthetic) or (root / "model").exists()
+        if model and storage.digest_folder(root / "model") != statement.model_digest:
             problems.append("The files in model/ are not the ones that were released.")
-        if listed and (evidence := _read(root / "report.json", Evidence, problems)):
-            problems += _check_report(evidence, statement)
+        if evidence:
+            problems += list(_check_report(evidence, statement)) or _check_documents(root, evidence)
     return Verification(
         "fail" if problems else "pass" if listed else "inconclusive",
         tuple(problems),
@@ -83,7 +88,10 @@ def _check_files(root: Path, manifest: Manifest) -> Iterator[str]:
         if name not in present:
             yield f"{name!r} is missing."
         elif name not in manifest.files:
-            yield f"{name!r} was added."
+            # git, a file browser and the hub's client leave files of their own.
+            left = storage.is_clutter(present[name]) or name.startswith((".git/", ".cache/huggingface/"))
+            if present[name].is_symlink() or not left:
+                yield f"{name!r} was added."
         elif not present[name].is_file() or storage.digest_file(present[name]) != manifest.files[name]:
             yield f"{name!r} was changed."
 
@@ -97,6 +105,8 @@ def _recompute(guarantee: Guarantee, problems: list[str]) -> float:
     total, delta = price(spends, guarantee.delta), composed_delta(spends, guarantee.delta)
     if not total <= guarantee.epsilon * (1 + _SLACK):
         problems.append(f"The plan costs epsilon {total:.4g}, but {guarantee.epsilon:.4g} is claimed.")
+    if guarantee.advantage is not None and not proved_advantage(spends) <= guarantee.advantage * (1 + _SLACK):
+        problems.append("The release is claimed to allow less advantage than its plan proves.")
     for number, rung in enumerate(guarantee.rungs, 1):
         proved = accounting.proved_bounds([rung.plan.event], delta)
         if not all(
@@ -119,12 +129,39 @@ def _check_report(evidence: Evidence, statement: Statement) -> Iterator[str]:
         policy.epsilon or math.inf
     ) * (1 + _SLACK):
         yield "The guarantee is not within the policy's budget."
-    if not 0 <= rung < len(guarantee.rungs):
+    made = evidence.implementation
+    trained = [training.recipe.plan for training in made.trainings]
+    if trained != [each.plan for each in guarantee.rungs[: len(trained)]] or len(judged) > len(trained):
+        yield "The models that were trained are not the ones that the guarantee prices."
+    if statement.base_model != {"name": made.base_model, "revision": made.revision}:
+        yield "report.json and guarantee.json name different base models."
+    if not 0 <= rung < min(len(guarantee.rungs), len(trained)):
         yield "The released model is not in the plan."
     elif policy.max_advantage is not None and policy.min_gain is not None:
         gate = judged[rung] if rung < len(judged) else None
-        least = min(guarantee.rungs[rung].proved.advantage, gate.advantage.high if gate else 1)
+        least = min(
+            guarantee.advantage or guarantee.rungs[rung].proved.advantage, gate.advantage.high if gate else 1
+        )
         if not (gate and gate.passed and least <= policy.max_advantage and gate.gain.low > policy.min_gain):
             yield "The recorded gauges do not meet the policy's thresholds."
     elif evidence.verdict == "pass":
         yield "A pass is claimed, but the policy has no thresholds."
+
+
+def _check_documents(root: Path, evidence: Evidence) -> Iterator[str]:
+    for name in ("README.md", "report.html"):
+        page = (root / name).read_text("utf-8", "replace") if (root / name).is_file() else ""
+        yield from check_page(name, page, evidence)
+    try:
+        product = storage.read_json(root / "bom.cdx.json", dict[str, Any])["components"][0]
+        card = product.get("modelCard") or product["pedigree"]["ancestors"][0]["modelCard"]
+        stated = {each["name"]: each["value"] for each in card["properties"]}
+        listed = {part["name"]: part["hashes"][0]["content"] for part in product["components"]}
+    except (storage.Damaged, OSError, LookupError, TypeError, AttributeError):
+        yield "bom.cdx.json cannot be read."
+        return
+    if any(stated.get(name) != value for name, value in properties(evidence).items()):
+        yield "bom.cdx.json does not state the guarantee."
+    text = evidence.dissemination.synthetic
+    if listed != storage.digests(root, f"synthetic{Path(text.file).suffix}" if text else "model/**/*"):
+        yield "The released files are not the ones that bom.cdx.json lists."

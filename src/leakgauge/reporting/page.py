@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from leakgauge.auditing.findings import Exposed
@@ -48,7 +49,13 @@ def render_evidence(evidence: Evidence) -> str:
 
 
 def render_card(evidence: Evidence) -> str:
-    return _render("card.md", e=evidence) + "\n"
+    """A model hub reads the header, and refuses a base model that it does not know."""
+    made, header = evidence.implementation, dict[str, object](tags=["differential-privacy"])
+    if evidence.dissemination.synthetic is None:
+        library = "peft" if made.trainings[0].recipe.lora_r else "transformers"
+        header |= {"library_name": library, "pipeline_tag": "text-generation"}
+        header |= {"base_model": made.base_model} if len(made.revision) == 40 else {}  # a commit
+    return f"---\n{yaml.safe_dump(header)}---\n\n{_render('card.md', e=evidence)}\n"
 
 
 def render_plan(result: PlanResult, evidence: Evidence) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from leakgauge.release.evidence import Evidence
+from leakgauge.release.summary import LEFT_OUT, whole_advantage
 
 
 def right_guesses(advantage: float) -> int:
@@ -37,17 +38,20 @@ def _risk(evidence: Evidence) -> Iterator[str]:
     policy, judged = evidence.specification.policy, evidence.evaluation.gates
     rung = evidence.dissemination.released_rung or 0
     whose = "one person's records were" if policy.unit == "user" else "one particular record was"
-    yield f"Could someone who has the model tell whether {whose} used?"
+    yield f"Could someone who has the release tell whether {whose} used?"
     yield "A coin toss is right 50 times in 100."
     if judged:
         tried = right_guesses(judged[rung].advantage.high)
-        yield f"The attacks that were tried {'on the first model ' * (evidence.verdict != 'pass')}are right"
+        target = "the model" if evidence.verdict == "pass" else "the first model"
+        yield f"The attacks that were tried on {target} ({LEFT_OUT}) are right"
         yield f"at most {tried} times, as far as a sample can show."
-    if (most := right_guesses(evidence.guarantee.rungs[rung].proved.advantage)) < 100:
-        yield f"It is proved that no attack on the model, now or later, is right more than {most} times."
+    if (most := right_guesses(whole_advantage(evidence.guarantee))) < 100:
+        yield f"It is proved that no attack on the release, now or later, is right more than {most} times."
     else:
         yield "The proof does not rule out a future attack that is almost always right."
-    if policy.max_advantage is not None:
+    if evidence.guarantee.count is None:
+        yield "The counts are public, so whoever knows all the other records can tell that one is there."
+    if policy.max_advantage is not None and evidence.guarantee.advantage is not None:
         yield "One of the two figures" if judged else "The proof, or else the attacks tried,"
         yield f"must be {50 + 50 * policy.max_advantage:g} or less."
 

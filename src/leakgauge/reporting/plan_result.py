@@ -9,6 +9,7 @@ from leakgauge.data.shapes import DataSummary
 from leakgauge.methods.design import Design
 from leakgauge.privacy.guarantee import Guarantee
 from leakgauge.privacy.plan import Method
+from leakgauge.release.summary import whole_advantage
 from leakgauge.reporting import wording
 from leakgauge.reporting.results import Result, table
 from leakgauge.reporting.wording import bound
@@ -32,10 +33,16 @@ class SynthesisCost:
     echo_models: int
     echo_canaries: int
     echo_seconds: float
+    likely_records: tuple[int, int] | None = None  # from a noised census, nine times in ten
 
     def lines(self) -> list[str]:
         writing, echo = wording.minutes(self.seconds), wording.minutes(self.echo_seconds)
         lines = [f"Writing {self.records:,} synthetic records takes about {writing} minute(s) of that."]
+        if self.likely_records:
+            low, high = self.likely_records
+            lines.append(
+                f"A run's noised count will likely call for {low:,} to {high:,}; --count fixes the number."
+            )
         if self.echo_models:
             lines.append(
                 f"The Echo audit trains and samples {self.echo_models} more models, with "
@@ -71,6 +78,7 @@ class PlanResult(Result):
             "",
             *self._method_lines(),
             table(rows, ("Model", "Proved advantage", "Proved true positives at 1% false")),
+            f"For the whole release, the proved advantage is {bound(whole_advantage(self.guarantee))}.",
             "",
             f"{design.holdout:.0%} of the {self.guarantee.unit}s are held out. That can show an advantage "
             f"below {design.advantage_resolution:.2f}, and a gain above "

@@ -99,7 +99,9 @@ class PlantResult(Result):
 class VerifyResult(Result, Verification):
     def lines(self) -> list[str]:
         lines = {
-            "pass": [f"PASS. All {self.files} files match the manifest, and no other file is there."],
+            "pass": [
+                f"PASS. All {self.files} files match the manifest, and their figures match the guarantee."
+            ],
             "fail": ["FAIL. Do not rely on this release.", *(f"  {problem}" for problem in self.problems)],
             "inconclusive": ["INCONCLUSIVE. The model matches its digest, but there is no manifest."],
         }[self.verdict]

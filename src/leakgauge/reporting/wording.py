@@ -28,6 +28,7 @@ ATTACK_NAMES = {
     "info_rmia": "InfoRMIA",
     "user_inference": "User inference",
     "transferred": "Transferred",
+    "whole_record": "Whole record, as other trainers read it",
     "recall": "ReCaLL",
     "lira": "LiRA",
     "rmia": "RMIA",
@@ -73,10 +74,12 @@ def power_line(detection: Detection, unit: str) -> str:
 
 
 def copies_line(controls: Controls) -> str:
-    return (
-        f"{controls.duplicates:,} non-member record(s) are also among the members, and "
-        f"{controls.near_duplicates:,} more share most of their phrases. Such copies weaken every attack."
-    )
+    counts = {
+        "are also among the members": controls.duplicates,
+        "share most of their eight-word phrases with one member's record": controls.near_duplicates,
+    }
+    lines = [f"{count:,} non-member record(s) {what}." for what, count in counts.items() if count]
+    return " ".join([*lines, "Such copies weaken every attack."])
 
 
 def exposure_line(canaries: CanaryFindings) -> str:
@@ -144,9 +147,13 @@ def guarantee_line(guarantee: Guarantee) -> str:
     parts += [f"the labels ({bound(guarantee.labels.epsilon)} of it)"] if guarantee.labels else []
     waived = "" if guarantee.count else f" Declared public, and so not protected: {counts.lower()}."
     covered = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    change = (
+        "using or leaving out the text of" if guarantee.adjacency.startswith("zero") else "adding or removing"
+    )
+    copies = " with its exact copies" * (guarantee.with_copies and guarantee.unit == "record")
     return (
-        f"Epsilon {bound(guarantee.epsilon)} at delta {guarantee.delta:g} for adding or removing one "
-        f"{guarantee.unit}, covering {covered}.{waived}"
+        f"Epsilon {bound(guarantee.epsilon)} at delta {guarantee.delta:g} for {change} one "
+        f"{guarantee.unit}{copies}, covering {covered}.{waived}"
     )
 
 
@@ -158,6 +165,8 @@ def ledger_line(spent: Spent) -> str:
         if spent.epsilon
         else f"The ledger holds no run on this data set for one {spent.unit}."
     )
+    if spent.voids(spent.delta):
+        line += " That delta is too large for so much data, so the runs together promise nothing."
     if spent.other_runs:
         line += f" {spent.other_runs} other run(s) protected another unit, and no total covers them as well."
     return line

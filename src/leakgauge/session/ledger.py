@@ -38,6 +38,7 @@ class Entry:
 class _File:
     format_version: int
     entries: tuple[Entry, ...]
+    key_check: str | None = None  # a digest of the key
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class Spent:
     other_runs: int  # they protected another unit, so they promise nothing for this one
     unit: str
     budget: float | None
+    units: int = 1  # in the data set
+
+    def voids(self, delta: float) -> bool:
+        """At such a delta, publishing one unit outright would keep the guarantee."""
+        return delta * self.units >= 1
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,9 @@ class Ledger:
     name: str | None
     unit: str
     budget: float | None
+    units: int = 1
+    sketch: tuple[str, ...] = ()  # digests of a few records, chosen so that an edited file keeps most of them
+    earlier: frozenset[str] = frozenset()  # the ids of the run folder's charges, whatever its records were
 
     def lock(self) -> BaseFileLock:
         """Reentrant. While it is held, no other run can charge."""
@@ -71,20 +80,27 @@ class Ledger:
 
     def spent(self) -> Spent:
         stored = entries()
-        return _total(stored, self._keys() if stored else set(), self.unit, self.budget)
+        return _total(
+            stored, self._keys() if stored else set(), Spent(0, 0, 0, 0, self.unit, self.budget, self.units)
+        )
 
-    def check(self, epsilon: float) -> None:
-        if problem := refusal(self.spent(), epsilon):
+    def check(self, epsilon: float, delta: float) -> None:
+        if problem := refusal(self.spent(), epsilon, delta):
             raise LeakgaugeError(problem)
 
     def charge(
-        self, charge_id: str, part: Part, cost: tuple[float, float], folder: Path, room: float = 0
+        self,
+        charge_id: str,
+        part: Part,
+        cost: tuple[float, float],
+        folder: Path,
+        room: tuple[float, float] = (0, 0),
     ) -> None:
-        """Once for an id, and only if the budget has space for its epsilon or `room`, if that is more."""
+        """Once for an id, and only if the budget has space for its cost or `room`, if that is more."""
         with self.lock():
             stored, keys = entries(), self._keys()
             if all(entry.ticket != charge_id for entry in stored):
-                self.check(max(cost[0], room))
+                self.check(*max(cost, room))
                 stored.append(Entry(charge_id, part, *cost, self.unit, (), str(folder), _now(), {}))
             for index, entry in enumerate(stored):
                 if entry.ticket == charge_id:  # a repeat may bring a name, which covers the earlier charge
@@ -100,7 +116,7 @@ class Ledger:
             stored = entries()
             if not (first := next((entry for entry in stored if entry.ticket == charge_id), None)):
                 raise LeakgaugeError(f"{_home()} lost this run's charge; run the command again")
-            self.check(first.epsilon)
+            self.check(first.epsilon, first.delta)
             _write([*stored, replace(first, time=_now(), used={})])
 
     def record(self, charge_id: str, result: str, serial: str) -> None:
@@ -121,12 +137,27 @@ class Ledger:
             if (_home() / "ledger.json").exists():
                 raise LeakgaugeError(f"{path} is missing, and the ledger needs it to know its data sets")
             storage.write_text(path, secrets.token_hex(32))
-        keyed = hmac.new(path.read_bytes(), self.digest.encode(), "sha256").hexdigest()
-        return {f"digest:{keyed}", *([f"name:{self.name.strip().casefold()}"] if self.name else [])}
+        elif (_home() / "ledger.json").exists() and _file().key_check not in (
+            None,
+            storage.digest_file(path),
+        ):
+            raise LeakgaugeError(f"{path} is not the key that the ledger was written with; put that one back")
+        digests = {self.digest: "digest"} | dict.fromkeys(self.sketch, "record")
+        keys = {
+            f"{kind}:{hmac.new(path.read_bytes(), own.encode(), 'sha256').hexdigest()}"
+            for own, kind in digests.items()
+        }
+        keys |= {key for entry in entries() if entry.ticket in self.earlier for key in entry.dataset}
+        return keys | ({f"name:{self.name.strip().casefold()}"} if self.name else set())
 
 
-def refusal(spent: Spent, epsilon: float) -> str | None:
-    """Why the budget does not allow this much more, if it does not."""
+def refusal(spent: Spent, epsilon: float, delta: float) -> str | None:
+    """Why this much more is not allowed, if it is not."""
+    if spent.voids(total := delta + (spent.delta if spent.budget else 0)):
+        return (
+            f"delta {total:g}{' for all runs on this data set' * (total > delta)} promises nothing to "
+            f"{spent.units:,} {spent.unit.split()[0]}s; give a --delta well below {1 / spent.units:.1g}"
+        )
     if spent.budget is None:
         return None
     if spent.other_runs:
@@ -150,20 +181,19 @@ def spent_now(charge_id: str, earlier: Spent) -> Spent:
     """The present total of a finished run's data set, if this ledger knows the run."""
     stored = entries()
     keys = {key for entry in stored if entry.ticket == charge_id for key in entry.dataset}
-    return _total(stored, keys, earlier.unit, earlier.budget) if keys else earlier
+    return _total(stored, keys, earlier) if keys else earlier
 
 
-def _total(stored: list[Entry], keys: set[str], unit: str, budget: float | None) -> Spent:
+def _total(stored: list[Entry], keys: set[str], view: Spent) -> Spent:
     # A name joins the versions of a file, and a digest joins the names that one file was given.
     while (joined := keys.union(*(e.dataset for e in stored if keys.intersection(e.dataset)))) != keys:
         keys = joined
     related = [entry for entry in stored if keys.intersection(entry.dataset)]
-    own = [entry for entry in related if entry.unit == unit]
+    own = [entry for entry in related if entry.unit == view.unit]
     runs, all_runs = (sum(entry.part == "models" for entry in group) for group in (own, related))
     others = max(all_runs - runs, int(len(own) < len(related)))  # a run may have stopped after its count
-    return Spent(
-        math.fsum(e.epsilon for e in own), math.fsum(e.delta for e in own), runs, others, unit, budget
-    )
+    epsilon, delta = math.fsum(each.epsilon for each in own), math.fsum(each.delta for each in own)
+    return replace(view, epsilon=epsilon, delta=delta, runs=runs, other_runs=others)
 
 
 def _home() -> Path:
@@ -172,12 +202,17 @@ def _home() -> Path:
 
 
 def entries() -> list[Entry]:
-    path = _home() / "ledger.json"
-    return list(storage.read_versioned(path, _File, FORMAT_VERSION).entries) if path.exists() else []
+    return list(_file().entries) if (_home() / "ledger.json").exists() else []
+
+
+def _file() -> _File:
+    return storage.read_versioned(_home() / "ledger.json", _File, FORMAT_VERSION)
 
 
 def _write(stored: list[Entry]) -> None:
-    storage.write_json(_home() / "ledger.json", _File(FORMAT_VERSION, tuple(stored)))
+    storage.write_json(
+        _home() / "ledger.json", _File(FORMAT_VERSION, tuple(stored), storage.digest_file(_home() / "key"))
+    )
 
 
 def _now() -> str:

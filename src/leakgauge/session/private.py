@@ -29,7 +29,7 @@ class Charge[P]:
     inputs: Key
     plan: P
     cost: tuple[float, float]
-    room: float = 0  # the epsilon of all that the command has yet to spend, which the budget must allow
+    room: tuple[float, float] = (0, 0)  # all that the command has yet to spend, which the budget must allow
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class PrivateSession:
             raise RuntimeError("exact figures were read, so nothing more may be spent or decided")
         with self.ledger.lock():
             if not self.has_paid(charge):
-                self.ledger.check(max(charge.cost[0], charge.room))
+                self.ledger.check(*max(charge.cost, charge.room))
                 self._ask(self._why_new(charge))
             payment = self.payment(charge)
             part: Literal["count", "models"] = "models" if charge.name == "models" else "count"

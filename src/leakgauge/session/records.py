@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -15,8 +16,11 @@ from leakgauge.errors import LeakgaugeError
 from leakgauge.models.base import Base
 from leakgauge.models.encode import Example, Units, encode
 from leakgauge.models.types import Tokenizer
-from leakgauge.options import Judging, Spending, Tuning
+from leakgauge.options import Judging, Tuning
 from leakgauge.privacy.queries import Split
+
+# distinct: copies count once. copies: all stay, in one unit. rows: each row counts, as the file has it.
+Grouping = Literal["distinct", "copies", "rows"]
 
 
 @dataclass(frozen=True)
@@ -65,22 +69,25 @@ def encode_units(
     max_length: int,
     options: Tuning,
     template: str | None = None,
-    as_filed: bool = False,
+    grouping: Grouping = "distinct",
+    special: bool = False,
 ) -> Records:
-    """With a `template`, the model is to write whole records after their labels' prompts.
-
-    Unless they stay `as_filed`, the records are put in an order that the file's own does not affect.
-    """
+    """With a `template`, the model is to write whole records after their labels' prompts."""
     named = data.identifiers(options.identifiers if isinstance(options, Judging) else ())
     records = data.records if template is None else [each.prompted(template) for each in data.labelled()]
-    encoded = encode(records, base.tokenizer, max_length, options.max_chunks)
-    order = range(len(records)) if as_filed else sorted(range(len(records)), key=data.row_digests.__getitem__)
+    encoded = encode(records, base.tokenizer, max_length, options.max_chunks, special)
+    order: Iterable[int] = range(len(records))
+    if grouping != "rows":  # so that the file's order does not matter
+        order = sorted(order, key=data.row_digests.__getitem__)
+    if grouping == "distinct":
+        order = {data.row_digests[index]: index for index in order}.values()
     usable = [index for index in order if len(encoded[index].ids)]
     if not usable:
         raise LeakgaugeError("no scored token is left in any record; raise --max-length or --max-chunks")
-    if max(int(encoded[index].ids.max()) for index in usable) >= base.config.get_text_config().vocab_size:
+    if max(int(encoded[index].ids.max()) for index in usable) >= base.vocabulary:
         raise LeakgaugeError(f"the tokenizer of {base.name!r} has more tokens than its model")
-    rows = _by_user(encoded, usable, data.users) if data.users else [[index] for index in usable]
+    owners = data.people or (data.row_digests if grouping == "copies" else None)
+    rows = _by_user(encoded, usable, owners) if owners else [[index] for index in usable]
     units = [[encoded[index] for index in unit] for unit in rows]
     notes = [
         *data.notes,
@@ -89,22 +96,24 @@ def encode_units(
     ]
     summary = DataSummary(
         len(encoded),
-        len(set(data.users)) if data.users else None,
+        len(set(data.people)) if data.people else None,
         data.shape,
         data.columns,
         len(usable),
         sum(len(example.ids) for example in encoded),
         sum(example.cut > 0 for example in encoded),
         sum(example.cut for example in encoded),
-        (*notes, *(_unit_notes(units, options) if isinstance(options, Spending) else ())),
+        (*notes, *(_copy_notes(data, units) if grouping == "distinct" else ())),
     )
     identifiers = [list(dict.fromkeys(each for index in unit for each in named[index])) for unit in rows]
     return Records(data, units, rows, identifiers, summary, base.tokenizer)
 
 
-def _by_user(examples: Sequence[Example], usable: Sequence[int], users: Sequence[str]) -> list[list[int]]:
+def _by_user(
+    examples: Sequence[Example], usable: Sequence[int], users: Sequence[Hashable]
+) -> list[list[int]]:
     """Records are shuffled by their own digests, so a cap takes a fair sample that no other user moves."""
-    units: dict[str, list[tuple[bytes, int]]] = defaultdict(list)
+    units: dict[Hashable, list[tuple[bytes, int]]] = defaultdict(list)
     for index in usable:
         unit = units[users[index]]
         unit.append((hashlib.sha256(len(unit).to_bytes(8) + examples[index].ids.tobytes()).digest(), index))
@@ -132,13 +141,10 @@ def _identifier_notes(data: Data, named: Sequence[Sequence[Identifier]]) -> Iter
             yield f"No value of {column[0].kind!r} appears in its record's text, so none is attacked."
 
 
-def _unit_notes(units: Units, options: Spending) -> Iterator[str]:
+def _copy_notes(data: Data, units: Units) -> Iterator[str]:
+    if copies := len(data.records) - len(set(data.row_digests)):
+        yield f"{copies:,} record(s) are exact copies of others, and each text counts once."
     texts = [text for records in units for text in {example.ids.tobytes() for example in records}]
     if repeats := len(texts) - len(set(texts)):
-        other = "another user's" if options.user else "another"
-        yield (
-            f"{repeats:,} record(s) repeat {other}. The guarantee covers one {options.unit} at a time, "
-            "and copies on both sides of a split weaken the attacks."
-        )
-    if options.delta * len(units) >= 1 and not options.no_privacy:
-        yield f"Delta {options.delta:g} is not below 1 / {options.unit}s, which ruins the guarantee."
+        whose = "another user's" if data.users else "another, but for its label or its cut-off end"
+        yield f"{repeats:,} record(s) read the same as {whose}. What several share is protected less."

@@ -80,7 +80,7 @@ def examine(
 def both_passes(job: Job, trained: Trained, sample: Sample) -> tuple[Passes, Passes]:
     """Over the sample, and over the general text."""
     read = partial(passes_of, job.session.folder, job.setup, Tuned.of(trained))
-    return read(sample.examples, "the model"), read(job.general, "general text")
+    return read(sample.examples, "the model", for_gauges=True), read(job.general, "general text")
 
 
 def trial_of(

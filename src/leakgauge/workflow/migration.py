@@ -32,9 +32,12 @@ from leakgauge.session.private import PrivateSession, Query
 from leakgauge.session.records import Records
 from leakgauge.training.recipe import Recipe
 
+_GAUGES = ("noise_multiplier", "rungs", "member_floor", "held_out_floor", "gain_clip")
 
-def has_format_1(folder: RunFolder) -> bool:
-    return any(folder.private.glob("stages/ticket-*"))
+
+def tickets(folder: RunFolder) -> set[str]:
+    """The ids of the charges that format 1 made in this folder."""
+    return {storage.read_json(path, str) for path in folder.private.glob("stages/ticket-*/value.json")}
 
 
 def resume(
@@ -115,8 +118,7 @@ def _adopt_plan(
         records = replace(records, split=sides, audit_cap=plan.audit_cap)
     models = [_model(folder, setup, records, recipe, names) for recipe in plan.recipes]
     serial = models[0] and storage.digest(read_trained(models[0]).digest)
-    tickets = {storage.read_json(path, str) for path in folder.private.glob("stages/ticket-*/value.json")}
-    known = [entry for entry in entries() if entry.ticket in tickets and entry.part == "models"]
+    known = [entry for entry in entries() if entry.ticket in tickets(folder) and entry.part == "models"]
     paid = [e for e in known if math.isclose(e.epsilon, charge.cost[0], rel_tol=1e-6)]
     entry = next((each for each in paid if each.used.get("model 0") == serial), None)
     if models[0] and paid and not entry and all("model 0" in each.used for each in paid):
@@ -132,7 +134,13 @@ def _adopt_plan(
         query = queries.model(folder, setup, charge, rung)
         if old and (stage := _adopt(session, query, old)) and isinstance(plan, Design):
             trained, sample = query.read(stage), records.sample
-            key = trained.digest, sample.member.tolist(), sample.owner.tolist(), sample.texts, plan.gauges
+            key = (
+                trained.digest,
+                sample.member.tolist(),
+                sample.owner.tolist(),
+                sample.texts,
+                {name: getattr(plan.gauges, name) for name in _GAUGES},
+            )
             control = checks.positive_control(folder, setup)
             gauges = queries.gauges(
                 folder, setup, queries.models_charge(options, plan), rung, trained, control

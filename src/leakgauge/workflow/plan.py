@@ -11,7 +11,7 @@ from leakgauge.data.shapes import Data
 from leakgauge.methods.design import design_run
 from leakgauge.methods.setup import Setup, open_setup
 from leakgauge.options import Synthesis
-from leakgauge.privacy.census import exact_census
+from leakgauge.privacy.census import exact_census, likely_records
 from leakgauge.privacy.noised import Declared
 from leakgauge.release.contents import Release
 from leakgauge.release.policy import policy_of, store_policy
@@ -77,6 +77,9 @@ def _estimate(
             records.summary.tokens / records.summary.usable,
         )
         writing, models, canaries, echo = count * length * scoring, 0, 0, 0.0
+        counted, likely = design.guarantee.count, None
+        if counted and not options.count:
+            likely = likely_records(records.sizes, counted.noise_multiplier, bool(options.user))
         imitation = count * length * training * options.fine_tune_attack
         if game:
             models, canaries = 1 + options.reference_models, game.count
@@ -86,7 +89,7 @@ def _estimate(
                 trial - audit + added * plan.steps * plan.sampling_rate + writing + imitation
             )
         synthesis, fixed = (
-            SynthesisCost(count, writing, models, canaries, echo),
+            SynthesisCost(count, writing, models, canaries, echo, likely),
             fixed + writing + imitation + echo,
         )
     return PlanResult(
@@ -97,7 +100,7 @@ def _estimate(
         most_seconds=fixed + trial * len(design.recipes),
         methods={"els": cost(comparison.els), "uls": cost(comparison.uls)} if comparison else {},
         ledger=spent,
-        refusal=refusal(spent, max(options.top_epsilon, design.guarantee.epsilon)),
+        refusal=refusal(spent, max(options.top_epsilon, design.guarantee.epsilon), options.delta),
         synthesis=synthesis,
     )
 

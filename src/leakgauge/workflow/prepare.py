@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from heapq import nsmallest
 from pathlib import Path
 
-from leakgauge.data.general import general_text
-from leakgauge.data.shapes import Data, load_records
+from leakgauge.data.shapes import Data
 from leakgauge.data.table import column_key
 from leakgauge.errors import LeakgaugeError
 from leakgauge.methods import checks, queries
@@ -22,10 +22,12 @@ from leakgauge.release.contents import BaseModel
 from leakgauge.reporting import wording
 from leakgauge.session.folder import Key, is_run_folder, open_run
 from leakgauge.session.ledger import Ledger
-from leakgauge.session.private import PrivateSession
+from leakgauge.session.private import PrivateSession, payments
 from leakgauge.session.records import encode_units
 from leakgauge.workflow import migration
-from leakgauge.workflow.read import without_collection
+from leakgauge.workflow.read import load_general, without_collection
+
+_SKETCH = 16  # two files that share half of their records share one of these 998 times in 1,000
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,12 @@ def open_job(data: Data, options: Spending, out: Path) -> Iterator[Job]:
     ledger, gated = ledger_for(data, options), isinstance(options, Gated)
     budget_of(options)
     if not (options.no_privacy or is_run_folder(out)):  # an earlier run may have paid
-        ledger.check(options.top_epsilon)
+        ledger.check(options.top_epsilon, options.delta)
     setup, template = open_setup(options), options.template if isinstance(options, Synthesis) else None
     units_of = without_collection()(
         partial(encode_units, data, setup.base, setup.max_length, options, template)
     )
-    records = units_of()
+    records = units_of(grouping="copies" if options.no_privacy else "distinct")
     if gated and len(records.units) < LEAST_UNITS:
         raise LeakgaugeError(
             f"a run needs at least {LEAST_UNITS} {options.unit}s, and there are {len(records.units)}"
@@ -62,12 +64,15 @@ def open_job(data: Data, options: Spending, out: Path) -> Iterator[Job]:
     with open_run(out) as folder:
         for line in wording.data_lines(records.summary):
             log.info(line)
+        ledger = replace(
+            ledger, earlier=frozenset({each.id for each in payments(folder)} | migration.tickets(folder))
+        )
         session = PrivateSession(folder, records, inputs, ledger, options.spend_again)
         if not options.no_privacy:
             checks.rehearse(folder, setup, gated)
-            if migration.has_format_1(folder):
+            if migration.tickets(folder):
                 session = (
-                    migration.resume(folder, setup, options, units_of(as_filed=True), inputs, ledger)
+                    migration.resume(folder, setup, options, units_of(grouping="rows"), inputs, ledger)
                     or session
                 )
         yield Job(session, setup, general)
@@ -75,7 +80,10 @@ def open_job(data: Data, options: Spending, out: Path) -> Iterator[Job]:
 
 def ledger_for(data: Data, options: Spending) -> Ledger:
     unit = f"user (column {column_key(options.user)!r})" if options.user else "record"
-    return Ledger(data.digest, options.dataset, unit, options.budget)
+    sketch = tuple(digest.hex() for digest in nsmallest(_SKETCH, set(data.record_digests)))
+    return Ledger(
+        data.digest, options.dataset, unit, options.budget, len(set(data.people or data.row_digests)), sketch
+    )
 
 
 def census(session: PrivateSession, options: Spending) -> Public[Census]:
@@ -89,7 +97,7 @@ def base_model(setup: Setup) -> Declared[BaseModel]:
 
 
 def _general_text(options: Gated, setup: Setup) -> list[Example]:
-    passages = load_records(options.general_text or general_text()).records
+    passages = load_general(options).records
     general = [each for each in encode(passages, setup.base.tokenizer, setup.max_length) if len(each.ids)]
     if len(general) < 2:
         raise LeakgaugeError("--general-text needs at least two records, one a line")

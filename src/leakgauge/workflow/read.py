@@ -8,12 +8,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from leakgauge.data.columns import is_usual_name
+from leakgauge.data.containers import inner_name
+from leakgauge.data.general import general_text
 from leakgauge.data.read import Hints
 from leakgauge.data.read import Source as Source
 from leakgauge.data.shapes import Data, load_records
 from leakgauge.data.write import MAX_SHEET_ROWS
 from leakgauge.errors import LeakgaugeError, UsageError
-from leakgauge.options import Reading, Spending, Synthesis
+from leakgauge.options import Gated, Reading, Spending, Synthesis
 from leakgauge.progress import log
 from leakgauge.workflow.audits.game import Outline, outline
 
@@ -59,6 +61,14 @@ def load_synthetic(data: Source, options: Reading) -> Data:
         return load(data, options.model_copy(update={"user": None}))
 
 
+def load_general(options: Gated) -> Data:
+    """It comes from elsewhere than the data, so it may be Unicode although the data is not."""
+    source = options.general_text or general_text()
+    with suppress(LeakgaugeError):
+        return load_records(source)
+    return load_records(source, hints=Hints(options.encoding))
+
+
 def check_synthesis(data: Data, options: Synthesis) -> Outline | None:
     if data.format.header and not options.columns and not is_usual_name(name := data.columns[0]):
         raise UsageError(
@@ -73,5 +83,5 @@ def check_synthesis(data: Data, options: Synthesis) -> Outline | None:
 
 
 def out_folder(data: Source, options: Reading, kind: str = "") -> Path:
-    name = Path(os.path.abspath(data).removesuffix(".gz")).stem if isinstance(data, str | Path) else "run"  # noqa: PTH100
+    name = inner_name(Path(os.path.abspath(data))).stem if isinstance(data, str | Path) else "run"  # noqa: PTH100
     return options.out or Path(f"leakgauge-{name}{kind}")

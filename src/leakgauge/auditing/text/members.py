@@ -54,7 +54,7 @@ def overlap_of(
     examples = [[Example(ids := next(rows), np.ones(len(ids), np.bool_)) for _ in unit] for unit in units]
     sample = Sample(examples, member, Spelled(list(vocabulary)))
     (in_synthetic,) = ngrams.count_in(real, [made], PHRASE_WORDS)
-    others = ngrams.count_in_others(real, sample.owner, PHRASE_WORDS)
+    others = ngrams.count_in_others(real, sample.original[sample.owner], PHRASE_WORDS)
     return Overlap(texts, synthetic, sample, real, made, in_synthetic, others)
 
 
@@ -71,11 +71,15 @@ def attacks(overlap: Overlap, embed: Embed | None) -> dict[str, Scores]:
         "loss": own,
         "2_gram": own - usual,
     }
-    nearest = {"jaccard": [similarity.jaccard(real, corpus, 2) for corpus in (overlap.synthetic, real)]}
+    # A record's copies are itself, and not its nearest other.
+    first = list({text: i for i, text in enumerate(overlap.sample.texts)}.values())
+    kept = np.isin(np.arange(len(real.lengths)), first)
+    distinct = Corpus(real.words[kept[real.text]], real.lengths[kept])
+    nearest = {"jaccard": [similarity.jaccard(real, corpus, 2) for corpus in (overlap.synthetic, distinct)]}
     if embed:
         vectors = embed(overlap.texts)
         nearest["embedding"] = [
-            similarity.cosine(vectors, each, 2) for each in (embed(overlap.synthetic_texts), vectors)
+            similarity.cosine(vectors, each, 2) for each in (embed(overlap.synthetic_texts), vectors[kept])
         ]
     for name, (made, others) in nearest.items():
         # A typical record is close to some other real one too. Its nearest real record is itself.
@@ -95,13 +99,15 @@ def copies(overlap: Overlap, named: Sequence[Sequence[Identifier]]) -> dict[str,
             ""
         }
     outcomes = {
-        "whole_copy": found_in({"".join(words(t)) for t in overlap.synthetic_texts}, unshared(wholes))
+        "whole_copy": found_in({"".join(words(t)) for t in overlap.synthetic_texts}, unshared(wholes, sample))
     }
     for name, order in (("copied_span", PHRASE_WORDS), ("rare_phrase", LEAST_WORDS)):
         per_text = (real.sum(places) for places in _own(overlap, order))
         outcomes[name] = outcome(*(np.bincount(sample.owner, counts) > 0 for counts in per_text))
     if any(identifiers):
-        outcomes["identifier_extraction"] = found_in(_said(overlap, identifiers), unshared(identifiers))
+        outcomes["identifier_extraction"] = found_in(
+            _said(overlap, identifiers), unshared(identifiers, sample)
+        )
     return outcomes
 
 

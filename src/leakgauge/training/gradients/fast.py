@@ -23,7 +23,8 @@ def fast_gradients(trainable: Trainable, batch: Sequence[Unit], bf16: bool) -> G
     layout = Layout([length(unit) for unit in batch], network.device)
     uses: Uses = []
     with packed_attention(network), hooked(network.base_model, layout, uses, trainable.recompute) as anchor:
-        with torch.autocast(network.device.type, torch.bfloat16, bf16):
+        # Inside another autocast context, its cache would keep the first step's weights.
+        with torch.autocast(network.device.type, torch.bfloat16, bf16, cache_enabled=False):
             hidden = packed_hidden_states(network, [chunk.inputs for unit in batch for chunk in unit])
         with torch.no_grad():
             hidden_gradient, head_uses = _head(network.get_output_embeddings(), hidden, batch, bf16)

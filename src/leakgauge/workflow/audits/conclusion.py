@@ -25,7 +25,7 @@ _MOST_SHARED = 0.2  # of the non-members' records; real text repeats less, so mo
 def check_files(members: Data, others: Data) -> None:
     if members.shape != others.shape:
         raise LeakgaugeError(f"the members are {members.shape}, but the non-members are {others.shape}")
-    if both := set(members.users or ()) & set(others.users or ()):
+    if both := set(members.people or ()) & set(others.people or ()):
         raise LeakgaugeError(f"the files overlap: {len(both):,} user(s) are both members and non-members")
 
 

@@ -13,8 +13,8 @@ from leakgauge.data.labelled import Labelled
 from leakgauge.methods import design, generation, tuning
 from leakgauge.methods.scoring import Tuned
 from leakgauge.methods.setup import Setup
+from leakgauge.models.adapters import load_tuned
 from leakgauge.models.encode import Example, Units, encode, fingerprint
-from leakgauge.models.load import load_tuned
 from leakgauge.options import Synthesis
 from leakgauge.privacy.gauges import Scores
 from leakgauge.reporting.audit_result import AuditResult

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from leakgauge.data.shapes import Data
 from leakgauge.errors import LeakgaugeError
 from leakgauge.methods import design, scoring
 from leakgauge.methods.setup import Setup
+from leakgauge.models.chat import opens_with_bos
 from leakgauge.models.encode import Example
 from leakgauge.models.stats import Passes
 from leakgauge.options import ModelAudit
@@ -55,8 +56,9 @@ def audit_members(model: str, members: Data, others: Data, options: ModelAudit, 
     conclusion.check_files(members, others)
     target = open_target(model, options.base)
     setup = target.setup(options)
+    own = partial(encode_units, base=target.own, max_length=setup.max_length, options=options)
     inside, outside = (
-        encode_units(data, target.own, setup.max_length, options, as_filed=True) for data in (members, others)
+        own(data, grouping="rows", special=not target.trained_here) for data in (members, others)
     )
     units = [*inside.units, *outside.units]
     sample = Sample(units, np.arange(len(units)) < len(inside.units), target.own.tokenizer, options.unit)
@@ -66,6 +68,8 @@ def audit_members(model: str, members: Data, others: Data, options: ModelAudit, 
     with open_run(out) as folder:
         audit, probes = _Audit(folder, setup, options, target, sample), 0 if options.quick else options.probes
         scores = _attack(audit) | ({} if options.quick else _recall(audit))
+        if not target.trained_here:
+            scores |= _whole_records(audit, members.shape == "text")
         named = [*inside.identifiers, *outside.identifiers]
         extracted = scoring.extract(folder, setup, target.tuned, sample, audit.passes, named, probes)
         checked = controls(sample, audit.passes.base if target.base else None)
@@ -104,6 +108,19 @@ def _attack(audit: _Audit) -> dict[str, Scores]:
     return scores
 
 
+def _whole_records(audit: _Audit, plain: bool) -> dict[str, Scores]:
+    """Many trainers learn prompts and users' turns too, and put no start token before plain text."""
+    bare, examples = plain and not opens_with_bos(audit.sample.tokenizer), []
+    if plain and not bare:
+        return {}
+    for example in audit.sample.examples:
+        ids = example.ids[bare and len(example.ids) > 2 :]
+        examples.append(replace(example, ids=ids, scored=np.arange(len(ids)) > 0))
+    passes = audit.read(examples, audit.target.base is not None)
+    gains = (passes.base.loss if audit.target.base else 0) - passes.target.loss
+    return {"whole_record": audit.sample.by_unit(gains)}
+
+
 def _reference_attacks(audit: _Audit, target: Scores) -> dict[str, Scores]:
     """Pairs of models on a random half of the units and on the other half, whatever their labels."""
     folder, setup, options, sample = audit.folder, audit.setup, audit.options, audit.sample
@@ -124,7 +141,8 @@ def _reference_attacks(audit: _Audit, target: Scores) -> dict[str, Scores]:
 def _recall(audit: _Audit) -> dict[str, Scores]:
     setup, sample, plain = audit.setup, audit.sample, audit.passes.target
     chunks = [chunk for example in sample.examples for chunk in example.chunks]
-    room = setup.base.fitted(setup.max_length + _PREFIX_TOKENS) - max(len(chunk.ids) for chunk in chunks)
+    virtual, longest = audit.target.virtual_tokens, max(len(chunk.ids) for chunk in chunks)
+    room = setup.base.fitted(setup.max_length + _PREFIX_TOKENS + virtual) - virtual - longest
     if room <= 0:
         return {}
     shots = np.random.default_rng(setup.options.seed).permutation(np.flatnonzero(~sample.member))[:2]

@@ -12,7 +12,7 @@ from leakgauge.auditing.findings import Claim
 from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.methods.scoring import Tuned
 from leakgauge.methods.setup import Setup, open_setup
-from leakgauge.models.base import Base, adapter_base, open_adapter, open_base
+from leakgauge.models.base import Base, adapter_config, open_adapter, open_base
 from leakgauge.models.encode import Example
 from leakgauge.options import ModelAudit
 from leakgauge.privacy import accounting
@@ -26,20 +26,30 @@ class Target:
     base: Base | None
     adapter: bool
     statement: Statement | None  # if leakgauge released it
+    virtual_tokens: int = 0  # of prompt tuning
 
     @property
     def tuned(self) -> Tuned:
         return Tuned(self.own.name, self.own.revision, paired=self.base is not None)
 
+    @property
+    def trained_here(self) -> bool:
+        """Then it is known how its records were encoded."""
+        return bool(self.statement) or Path(self.own.name, "..", "training.json").is_file()
+
     def setup(self, options: ModelAudit) -> Setup:
         if options.reference_models and not self.base:
             raise UsageError("reference models are tuned from the base model; give --base")
-        setup = open_setup(options, replace(self.base or self.own, tokenizer=self.own.tokenizer))
-        return replace(setup, max_length=self.own.fitted(setup.max_length))
+        base = replace(self.base or self.own, tokenizer=self.own.tokenizer, vocabulary=self.own.vocabulary)
+        setup, virtual = open_setup(options, base), self.virtual_tokens
+        return replace(setup, max_length=self.own.fitted(setup.max_length + virtual) - virtual)
 
     def check_tokens(self, examples: Sequence[Example]) -> None:
         """The base model reads the target's token numbers, so each must mean the same to both."""
         ids = np.unique(np.concatenate([example.ids for example in examples])).tolist()
+        ids = [
+            token for token in ids if token < len((self.base or self.own).tokenizer)
+        ]  # the rest were added
         spell = self.own.tokenizer.convert_ids_to_tokens
         if self.base and spell(ids) != self.base.tokenizer.convert_ids_to_tokens(ids):
             raise LeakgaugeError(
@@ -52,18 +62,24 @@ def open_target(name: str, base_name: str | None) -> Target:
     """`name` may also be a run folder or its release."""
     for inner in ("release/model", "model"):
         name = str(Path(name, inner)) if Path(name, inner).with_name("guarantee.json").is_file() else name
-    statement, named = _statement(Path(name)), adapter_base(name)
-    base_name = base_name or named or (statement.base_model["name"] if statement else None)
-    whole = open_base(name) if named is None else None
+    statement, config = _statement(Path(name)), adapter_config(name)
+    whole, named = open_base(name) if config is None else None, statement.base_model if statement else {}
+    if config and config.get("base_model_name_or_path"):
+        named = {"revision": config.get("revision") or "", **named, "name": config["base_model_name_or_path"]}
+    named = {"name": base_name} if base_name else named
     try:
-        base = open_base(base_name) if base_name else None
+        base = open_base(named["name"], named.get("revision") or None) if named else None
     except LeakgaugeError as error:
         raise LeakgaugeError(f"--base: {error}") from error
+    if statement and base and not base_name and base.revision != statement.base_model["revision"]:
+        raise LeakgaugeError(
+            f"{base.name!r} has changed since the model was tuned; give the original as --base"
+        )
     if whole:
         return Target(whole, base, False, statement)
-    if base is None:
+    if base is None or config is None:
         raise LeakgaugeError(f"the adapter {name!r} does not name its base model; give --base")
-    return Target(open_adapter(name, base), base, True, statement)
+    return Target(open_adapter(name, base), base, True, statement, config.get("num_virtual_tokens") or 0)
 
 
 def _statement(model: Path) -> Statement | None:
@@ -73,7 +89,7 @@ def _statement(model: Path) -> Statement | None:
 
 
 def claim_for(target: Target, options: ModelAudit, repeats: int, users: bool) -> Claim | None:
-    """A canary's repeats are a group, unless the guarantee is for users and the canary is one."""
+    """A canary's repeats are a group, unless they are one unit of the guarantee."""
     if options.sampling_rate and options.noise_multiplier and options.steps:
         event = Event(options.sampling_rate, options.noise_multiplier, options.steps)
         return _priced(event, options.delta, repeats)
@@ -81,7 +97,8 @@ def claim_for(target: Target, options: ModelAudit, repeats: int, users: bool) ->
         return _generic(options.epsilon, options.delta, 1 if users else repeats)
     if target.statement:
         rung = target.statement.guarantee.rungs[target.statement.released_rung]
-        return _priced(rung.plan.event, rung.proved.delta, 1 if users and rung.plan.method else repeats)
+        alone = users if rung.plan.method else target.statement.guarantee.with_copies and not users
+        return _priced(rung.plan.event, rung.proved.delta, 1 if alone else repeats)
     return None
 
 

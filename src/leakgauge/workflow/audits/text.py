@@ -16,7 +16,7 @@ from leakgauge.auditing.membership import measure
 from leakgauge.auditing.text import echo, members
 from leakgauge.auditing.text.members import Overlap
 from leakgauge.data.identifiers import Identifier
-from leakgauge.data.labelled import flatten
+from leakgauge.data.labelled import searchable
 from leakgauge.data.shapes import Data
 from leakgauge.errors import UsageError
 from leakgauge.options import TextAttacks
@@ -36,9 +36,9 @@ def audit_files(
     units, named, member = [], [], []
     for data in (inside, outside):
         cells, by_unit = data.identifiers(options.identifiers), defaultdict(list)
-        for index, unit in enumerate(data.users or range(len(data.records))):
+        for index, unit in enumerate(data.people or range(len(data.records))):
             by_unit[unit].append(index)
-        units += [[flatten(data.records[index]) for index in unit] for unit in by_unit.values()]
+        units += [[searchable(data.records[index]) for index in unit] for unit in by_unit.values()]
         named += [[cell for index in unit for cell in cells[index]] for unit in by_unit.values()]
         member += [data is inside] * len(by_unit)
     overlap = members.overlap_of(units, np.array(member), _texts(synthetic))
@@ -89,7 +89,7 @@ def audit_members(
         tools.folder.private / "audit.html",
         [f"{len(overlap.synthetic_texts):,} synthetic records were searched.", *notes, *tools.notes],
         controls(sample, None),
-        excess.compare(members.copies(overlap, named), None, sample.member),
+        excess.compare(members.copies(overlap, named), None, sample),
     )
     return result, members.most_exposed(overlap, scores["rare_ngrams"])
 
@@ -127,4 +127,4 @@ def game_attacks(
 
 
 def _texts(data: Data) -> list[str]:
-    return list(map(flatten, data.records))
+    return list(map(searchable, data.records))

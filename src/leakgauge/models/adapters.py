@@ -1,0 +1,45 @@
+"""A tuned model, read back as those who serve it would read it."""
+
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import torch
+
+from leakgauge.models.base import Base, adapter_config, loading
+from leakgauge.models.load import load_base, load_model
+from leakgauge.models.types import Model
+
+
+def load_tuned(base: Base, tuned: str | Path, device: torch.device) -> Model:
+    """An adapter on this base, or a whole model."""
+    if adapter_config(name := str(tuned)) is None:
+        return load_model(name, device)
+    from peft import PeftModel, load_peft_weights
+
+    model = load_base(base, device)
+    with loading(name), warnings.catch_warnings():
+        # PEFT would go on without them, and an audit of the bare base model would pass.
+        warnings.filterwarnings("error", message=".*Found (missing|unexpected) adapter keys")
+        # An adapter that added tokens carries its embeddings, which may be padded past the tokenizer's size.
+        table = model.get_input_embeddings()
+        path = next(own for own, module in model.named_modules() if module is table)
+        for key, weight in load_peft_weights(name, "cpu").items():
+            if key.replace(".base_layer", "").endswith(f"{path}.weight") and len(weight) != len(table.weight):
+                model.resize_token_embeddings(len(weight), mean_resizing=False)
+        return merged(PeftModel.from_pretrained(model, name)).eval()
+
+
+def merged(adapted: Model) -> Model:
+    """Merging is faster to score. But it would change a tied weight's twin too, and round away part of an
+    adapter on quantized weights; and other kinds of adapter have no merged form.
+    """
+    from peft.tuners import lora, tuners_utils
+
+    uses = Counter(id(weight) for _, weight in adapted.named_parameters(remove_duplicate=False))
+    layers = [layer for layer in adapted.modules() if isinstance(layer, tuners_utils.BaseTunerLayer)]
+    plain = all(
+        type(layer) is lora.Linear and not layer.lora_variant and uses[id(layer.weight)] == 1
+        for layer in layers
+    )
+    return adapted.merge_and_unload() if layers and plain and not adapted.modules_to_save else adapted
