@@ -260,6 +260,11 @@ def test_a_bad_user_id_names_its_row(source, cause):
         load_records(source, user="who")
 
 
+def test_a_column_of_classes_is_not_taken_for_the_text_that_is_missing():
+    with pytest.raises(LeakgaugeError, match="cannot tell which column"):
+        load("a.csv", "who,label\nAnn,yes\nBo,no\n", (), Hints(), "who")
+
+
 def test_users_stay_with_their_records_past_blank_rows():
     data = load("a.csv", "who,note\nAnn,\n,\nann,slept\nAnn,ate\n", (), Hints(), "who")
     assert (data.users, data.records) == (["ann", "Ann"], ["slept", "ate"])

@@ -47,6 +47,9 @@ def test_copies_are_one_record_but_users_and_labels_keep_theirs_apart(model_fold
     assert sizes(rows, model_folder) == [1, 1]
     assert sizes(rows, model_folder, label="y") == [1, 1, 1]
     assert sizes(rows, model_folder, user="who") == [1, 2]
+    turns = [{"id": 1}, {"id": 2}, {"reasoning": "hm"}]  # the template prints no id
+    chats = [{"messages": [{"role": "assistant", "content": "x", **turn}]} for turn in turns]
+    assert sizes(chats, model_folder) == [1, 1]
 
 
 def test_copies_fall_on_one_side_of_a_runs_split(model_folder, shared_control):

@@ -21,7 +21,8 @@ def obvious_columns(table: Table, taken: set[str]) -> tuple[str, ...]:
     candidates = candidates or [names for names in (SHAREGPT, ALPACA) if set(names) - {"input"} <= present]
     if not candidates:
         # A tie counts for no column, so no single row can tip the choice from one to another.
-        leads = {key: 1 if len(present) == 1 else _prose_lead(table, key) for key in present}
+        lone = len(present) == 1 and (not taken or is_usual_name(*present))
+        leads = {key: 1 if lone else _prose_lead(table, key) for key in present}
         candidates = [(key,) for key, lead in leads.items() if lead > 0 and 0 not in leads.values()]
         if len(candidates) == 1 and table.format.header and not _is_header(table, candidates[0][0]):
             raise LeakgaugeError(

@@ -63,7 +63,7 @@ class Data:
 
     @cached_property
     def row_digests(self) -> list[bytes]:
-        """Of all that is used of each row. Rows that agree in this are copies."""
+        """Of all that is used of each row."""
         rows = zip(self.record_digests, self.records, *filter(None, (self.people, self.labels)), strict=True)
         return [
             hashlib.sha256(digest + to_json(rest)).digest()

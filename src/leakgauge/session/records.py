@@ -79,14 +79,19 @@ def encode_units(
     order: Iterable[int] = range(len(records))
     if grouping != "rows":  # so that the file's order does not matter
         order = sorted(order, key=data.row_digests.__getitem__)
+    # A message's other fields tell copies apart only if the chat template prints them.
+    used = filter(
+        None, (data.record_digests, data.people, data.labels, [each.ids.tobytes() for each in encoded])
+    )
+    contents = list(zip(*used, strict=True))
     if grouping == "distinct":
-        order = {data.row_digests[index]: index for index in order}.values()
+        order = {contents[index]: index for index in order}.values()
     usable = [index for index in order if len(encoded[index].ids)]
     if not usable:
         raise LeakgaugeError("no scored token is left in any record; raise --max-length or --max-chunks")
     if max(int(encoded[index].ids.max()) for index in usable) >= base.vocabulary:
         raise LeakgaugeError(f"the tokenizer of {base.name!r} has more tokens than its model")
-    owners = data.people or (data.row_digests if grouping == "copies" else None)
+    owners = data.people or (contents if grouping == "copies" else None)
     rows = _by_user(encoded, usable, owners) if owners else [[index] for index in usable]
     units = [[encoded[index] for index in unit] for unit in rows]
     notes = [
@@ -103,7 +108,10 @@ def encode_units(
         sum(len(example.ids) for example in encoded),
         sum(example.cut > 0 for example in encoded),
         sum(example.cut for example in encoded),
-        (*notes, *(_copy_notes(data, units) if grouping == "distinct" else ())),
+        (
+            *notes,
+            *(_copy_notes(data, len(contents) - len(set(contents)), units) if grouping == "distinct" else ()),
+        ),
     )
     identifiers = [list(dict.fromkeys(each for index in unit for each in named[index])) for unit in rows]
     return Records(data, units, rows, identifiers, summary, base.tokenizer)
@@ -141,8 +149,8 @@ def _identifier_notes(data: Data, named: Sequence[Sequence[Identifier]]) -> Iter
             yield f"No value of {column[0].kind!r} appears in its record's text, so none is attacked."
 
 
-def _copy_notes(data: Data, units: Units) -> Iterator[str]:
-    if copies := len(data.records) - len(set(data.row_digests)):
+def _copy_notes(data: Data, copies: int, units: Units) -> Iterator[str]:
+    if copies:
         yield f"{copies:,} record(s) are exact copies of others, and each text counts once."
     texts = [text for records in units for text in {example.ids.tobytes() for example in records}]
     if repeats := len(texts) - len(set(texts)):
