@@ -27,6 +27,8 @@ CONFIGS = {
     "tied embeddings": peft.LoraConfig(target_modules=["embed_tokens"]),
     "added tokens": peft.LoraConfig(target_modules="all-linear"),
     "4 bits": peft.LoraConfig(target_modules="all-linear"),
+    "saved head": peft.LoraConfig(target_modules="all-linear", modules_to_save=["lm_head"]),
+    "some tokens": peft.LoraConfig(target_modules="all-linear", trainable_token_indices=[3, 5]),
     "dora": peft.LoraConfig(target_modules="all-linear", use_dora=True),
     "ia3": peft.IA3Config(task_type="CAUSAL_LM"),
     "prompt": peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=5),
@@ -128,6 +130,11 @@ def test_an_audit_reads_past_the_length_that_training_keeps_by_default(model_fol
     long = [" ".join([text] * 9) for text in (*MEMBERS[:20], *OTHERS[:20])]
     result = leakgauge.audit(model_folder, long[:20], long[20:], quick=True, max_length=8)
     assert not any("cut" in note for note in result.notes)
+
+
+def test_copies_do_not_make_a_few_records_look_like_many(model_folder):
+    result = leakgauge.audit(model_folder, MEMBERS[:30] * 40, OTHERS[:30] * 40, base=model_folder, quick=True)
+    assert (result.verdict, result.leak_detected, result.members) == ("inconclusive", False, 30)
 
 
 def test_a_release_is_not_audited_on_a_base_model_that_has_changed(model_folder):

@@ -10,6 +10,7 @@ import pytest
 import leakgauge
 from leakgauge import LeakgaugeError, storage
 from leakgauge.session import ledger
+from leakgauge.workflow import migration
 
 
 @pytest.fixture
@@ -64,6 +65,21 @@ def test_another_command_in_an_old_folder_stops_before_it_spends(repeat, changed
     with pytest.raises(LeakgaugeError, match="--spend-again"):
         repeat("trained", **changed)
     assert charges() == before
+    assert json.loads(Path("trained/leakgauge.json").read_text()) == {"format_version": 1}
+
+
+def test_an_interrupted_migration_goes_on(repeat, monkeypatch):
+    before, real = charges(), migration._adopt
+
+    def adopt(session, query, old):
+        if query.name == "gauges 0":
+            raise KeyboardInterrupt
+        return real(session, query, old)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(migration, "_adopt", adopt)
+        repeat("proved")
+    assert (repeat("proved").verdict, charges()) == ("pass", before)
 
 
 def test_other_weights_in_the_old_base_models_place_reuse_nothing(repeat):

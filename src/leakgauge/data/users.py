@@ -94,7 +94,7 @@ def _could_be_ids(values: Collection[str], rows: int, name: str) -> bool:
         return True
     if _NOT_PEOPLE.fullmatch(name) or mostly(_MEASURE.fullmatch):
         return False
-    return bool(_ANY_ID.fullmatch(name)) or mostly(str.isdecimal) or rows <= _FEW_EACH * len(values)
+    return bool(_ANY_ID.fullmatch(name)) or mostly(str.isdecimal) or 1.5 <= rows / len(values) <= _FEW_EACH
 
 
 def leaf_cells(row: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

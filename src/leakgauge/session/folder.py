@@ -69,6 +69,7 @@ class RunFolder:
     def publish(self, build: Build) -> None:
         """Make `release/` what `build` writes. An identical release is left as it is."""
         partial = self._build("release", build)
+        _mark(self.root)  # only now, so that the version which began an older folder can still finish it
         if self.release.exists() and storage.digests(self.release) == storage.digests(partial):
             shutil.rmtree(partial)
         else:
@@ -110,6 +111,11 @@ def checked(stage: Path) -> Path:
     return stage
 
 
+def _mark(root: Path) -> None:
+    marker = json.dumps({"format_version": storage.FORMAT_VERSION}) + "\n"
+    storage.write_whole(root / _MARKER, lambda partial: partial.write_text(marker), f".{os.getpid()}.partial")
+
+
 def is_run_folder(root: Path) -> bool:
     return (root / _MARKER).is_file()
 
@@ -121,13 +127,10 @@ def open_run(root: Path) -> Iterator[RunFolder]:
     entries = [root] if root.is_file() else [path for path in root.glob("*") if not storage.is_clutter(path)]
     if any(not path.match(f"{_MARKER}.*.partial") for path in entries) and not is_run_folder(root):
         raise LeakgaugeError(f"{root} holds files that leakgauge did not write; choose another --out")
-    marker = {"format_version": storage.FORMAT_VERSION}
-    if not is_run_folder(root) or storage.read_versioned(root / _MARKER, dict[str, int]) != marker:
+    if not is_run_folder(root):
         root.mkdir(parents=True, exist_ok=True)
-        text = json.dumps(marker) + "\n"
-        storage.write_whole(
-            root / _MARKER, lambda partial: partial.write_text(text), f".{os.getpid()}.partial"
-        )
+        _mark(root)
+    storage.read_versioned(root / _MARKER, dict[str, int])
     folder = RunFolder(root.resolve())
     folder.private.mkdir(mode=0o700, exist_ok=True)
     folder.private.chmod(0o700)

@@ -19,7 +19,7 @@ from leakgauge.models.types import Tokenizer
 from leakgauge.options import Judging, Tuning
 from leakgauge.privacy.queries import Split
 
-# distinct: copies count once. copies: all stay, in one unit. rows: each row counts, as the file has it.
+# distinct: copies count once. copies: all stay, in one unit. rows: each row counts, as in format 1.
 Grouping = Literal["distinct", "copies", "rows"]
 
 

@@ -67,11 +67,10 @@ def resume(
         return None
     census = (session.spend(counted) if counted else session.public_census()).value
     fresh = design_run(options, census) if isinstance(options, Gated) else design_training(options, census)
+    names = {each.implementation.base_model for each in stored}
     for plan in (*_stored_plans(fresh, options, stored), fresh):
-        if not session.has_paid(queries.models_charge(options, fresh)):
-            _adopt_plan(
-                session, setup, options, records, plan, {each.implementation.base_model for each in stored}
-            )
+        if _adopt_plan(session, setup, options, records, plan, names):  # again, in case it was interrupted
+            break
     return session if session.has_paid(queries.models_charge(options, fresh)) else None
 
 
@@ -109,7 +108,7 @@ def _adopt_plan(
     records: Records,
     plan: TrainingPlan,
     names: set[str],
-) -> None:
+) -> bool:
     """If the folder has the plan's first model, or an unused charge of the plan's cost."""
     folder, charge, split = session.folder, queries.models_charge(options, plan), None
     if isinstance(plan, Design):
@@ -124,7 +123,7 @@ def _adopt_plan(
     if models[0] and paid and not entry and all("model 0" in each.used for each in paid):
         raise storage.Damaged(f"{models[0]} is damaged; restore it from a backup, or delete it")
     if not (entry or (models[0] and (paid or not known))):
-        return
+        return False
     ticket = entry.ticket if entry else next((each.ticket for each in paid if not each.used), None)
     if isinstance(plan, Design) and split and split.exists():
         folder.stage("split", session.split_key(plan.holdout, plan.audit_rate), partial(_copy, split))
@@ -146,6 +145,7 @@ def _adopt_plan(
                 folder, setup, queries.models_charge(options, plan), rung, trained, control
             )
             _adopt(session, gauges, _stage(folder, "gauges", key))
+    return True
 
 
 def _model(folder: RunFolder, setup: Setup, records: Records, recipe: Recipe, names: set[str]) -> Path | None:

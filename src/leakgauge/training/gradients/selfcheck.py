@@ -29,7 +29,7 @@ PROBES = (
 )
 # In smaller cells, batching would gain too little to be worth its rounding.
 _LEAST_CELL = 8
-_LEAST_BF16_CELL_ON_GPU = 32
+_LEAST_BF16_CELL = 32  # below it, the batches are so small that float32 is faster
 
 
 def self_check(trainable: Trainable, probes: Sequence[Example], bf16: bool, max_length: int) -> SelfCheck:
@@ -79,7 +79,7 @@ def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> Sel
     # Two roundings of n gradients differ by about error · √(2n), at right angles to the added record. That
     # lengthens the sum by n · error², which this cell size keeps to half of the margin.
     cell_size = fast.margin / 2 / (gradient_error**2 + 1e-12)
-    if not cell_size >= (_LEAST_BF16_CELL_ON_GPU if bf16 and total.is_cuda else _LEAST_CELL):
+    if not cell_size >= (_LEAST_BF16_CELL if bf16 else _LEAST_CELL):
         raise Unsupported(f"the fast gradients differ from autograd's by {gradient_error:.1e}")
     if not norm_error <= fast.margin / 4:
         raise Unsupported(f"the fast norms are off by {norm_error:.1e}")

@@ -57,9 +57,7 @@ def audit_members(model: str, members: Data, others: Data, options: ModelAudit, 
     target = open_target(model, options.base)
     setup = target.setup(options)
     own = partial(encode_units, base=target.own, max_length=setup.max_length, options=options)
-    inside, outside = (
-        own(data, grouping="rows", special=not target.trained_here) for data in (members, others)
-    )
+    inside, outside = (own(data, special=not target.trained_here) for data in (members, others))
     units = [*inside.units, *outside.units]
     sample = Sample(units, np.arange(len(units)) < len(inside.units), target.own.tokenizer, options.unit)
     target.check_tokens(sample.examples)

@@ -36,8 +36,8 @@ def audit_files(
     units, named, member = [], [], []
     for data in (inside, outside):
         cells, by_unit = data.identifiers(options.identifiers), defaultdict(list)
-        for index, unit in enumerate(data.people or range(len(data.records))):
-            by_unit[unit].append(index)
+        for index in {digest: index for index, digest in enumerate(data.row_digests)}.values():  # copies once
+            by_unit[data.people[index] if data.people else index].append(index)
         units += [[searchable(data.records[index]) for index in unit] for unit in by_unit.values()]
         named += [[cell for index in unit for cell in cells[index]] for unit in by_unit.values()]
         member += [data is inside] * len(by_unit)
