@@ -69,6 +69,6 @@ def _form(text: str) -> str:
 
 def _prose_lead(table: Table, key: str) -> int:
     """How many more of its cells have four words than have fewer."""
-    cells = (value for _, row in table.rows for name, value in row.items() if column_key(name) == key)
+    cells = (row.get(name) for name in table.columns if column_key(name) == key for _, row in table.rows)
     votes = [len(cell.split(maxsplit=3)) > 3 for cell in cells if isinstance(cell, str) and cell.strip()]
     return 2 * sum(votes) - len(votes) if any(votes) else -1

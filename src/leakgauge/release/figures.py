@@ -22,9 +22,8 @@ def check_page(name: str, page: str, evidence: Evidence) -> Iterator[str]:
     stated = {(_value(epsilon), _value(delta), unit) for epsilon, delta, _, unit in _STATEMENT.findall(text)}
     if stated != {true}:
         yield f"{name} does not state the guarantee's epsilon, delta and unit, or states others."
-    for figure in set(map(_value, re.findall(rf"(?i)epsilon (?:of |is |at )?{_NUMBER}", text))) - _epsilons(
-        evidence
-    ):
+    mentioned = set(map(_value, re.findall(rf"(?i)epsilon (?:of |is |at )?{_NUMBER}", text)))
+    for figure in mentioned - _epsilons(evidence):
         yield f"{name} gives epsilon {figure:g}, which is not in the evidence."
     for pattern, least in _upper_bounds(evidence):
         for match in re.finditer(pattern.replace("#", _NUMBER), text):
@@ -42,9 +41,8 @@ def _plain(name: str, page: str, evidence: Evidence) -> str:
     else:
         page = re.sub(r"\\(.)|\*", r"\1", page)
     text, policy = " ".join(page.split()), evidence.specification.policy
-    for said in filter(
-        None, (*(getattr(policy, part) for part in DECLARED), evidence.implementation.base_model)
-    ):
+    declared = [getattr(policy, part) for part in DECLARED]
+    for said in filter(None, (*declared, evidence.implementation.base_model)):
         text = re.sub(rf"(?<=\|)( ?<td[^>]*>| ){re.escape(' '.join(said.split()))}", "", text)
     return " ".join(re.sub(r"</?[a-z][^>]*>", " ", text).split())
 
