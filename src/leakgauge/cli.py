@@ -115,7 +115,8 @@ def _main(argv: Sequence[str]) -> int:
     # The libraries' imports make a million lasting objects. Searching them for cycles, as they come and again
     # at the end, takes a fifth of a short command.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    # Triton lists as leaked whatever is left uncollected.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.propagate = False  # dp-accounting's logger adds a handler to the root
