@@ -265,6 +265,11 @@ def test_a_column_of_classes_is_not_taken_for_the_text_that_is_missing():
         load("a.csv", "who,label\nAnn,yes\nBo,no\n", (), Hints(), "who")
 
 
+def test_a_notes_column_is_found_among_many_short_records():
+    rows = [{"id": str(index), "note": "ok" if index else "he slept all night"} for index in range(9)]
+    assert load_records(rows).columns == ("note",)
+
+
 def test_users_stay_with_their_records_past_blank_rows():
     data = load("a.csv", "who,note\nAnn,\n,\nann,slept\nAnn,ate\n", (), Hints(), "who")
     assert (data.users, data.records) == (["ann", "Ann"], ["slept", "ate"])

@@ -31,16 +31,17 @@ SMALL |= {"holdout": 0.5, "canary_count": 100, "no_baseline": True, "max_advanta
 
 
 def write_files():
-    texts = clinical_records(1800, 0)
+    texts = clinical_records(3000, 0)
     rows = [{"patient_id": f"P{i // 2}", "ward": "ab"[i % 2], "note": text} for i, text in enumerate(texts)]
-    tables = {"notes": rows[:600], "january": rows[600:1200], "february": rows[1200:]}
+    tables = {"january": rows[:400], "february": rows[400:800]}
+    tables["notes"] = rows[800:]  # enough for the true gain to pass its gate by many deviations
     for index, name in enumerate(
         ("train", "held_out", "synthetic", "target", "ref-1", "ref-2", "ref-3", "ref-4")
     ):
         tables[name] = [
             {"name": f"N{i}", "mrn": i, "note": text} for i, text in enumerate(texts[index::8][:60])
         ]
-    tables["MTS-Dialog-TrainingSet"] = [{"section_text": text} for text in texts[:900]]
+    tables["MTS-Dialog-TrainingSet"] = [{"section_text": text} for text in texts[:1500]]
     for name, table in tables.items():
         with Path(f"{name}.csv").open("w", newline="") as file:
             csv.writer(file).writerows([table[0], *(row.values() for row in table)])

@@ -116,7 +116,7 @@ def _main(argv: Sequence[str]) -> int:
     # at the end, takes a fifth of a short command.
     gc.set_threshold(200_000)
     # Triton lists as leaked whatever is left uncollected.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.propagate = False  # dp-accounting's logger adds a handler to the root

@@ -1,12 +1,14 @@
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from leakgauge.commands.config import resolve
 from leakgauge.errors import UsageError
 from leakgauge.options import ModelAudit, option
-from leakgauge.reporting.audit_result import AuditResult
 from leakgauge.workflow.read import Source, load
+
+if TYPE_CHECKING:
+    from leakgauge.reporting.audit_result import AuditResult
 
 ARGUMENTS = ("model", "--members", "--non-members", "--config")
 
@@ -22,7 +24,7 @@ def audit(
     members: Source | None = None,
     non_members: Source | None = None,
     **keywords: Any,
-) -> AuditResult:
+) -> "AuditResult":
     """Attack a model that was trained anywhere. Give its members and non-members, or `canaries`."""
     options = resolve(CommandOptions, keywords)
     sides = [side for side in (members, non_members) if side is not None]

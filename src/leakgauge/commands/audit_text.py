@@ -1,13 +1,15 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from leakgauge.commands.config import resolve
 from leakgauge.errors import UsageError
 from leakgauge.options import Name, TextAttacks, option
-from leakgauge.reporting.audit_result import AuditResult
 from leakgauge.workflow.read import Source, load, load_synthetic
+
+if TYPE_CHECKING:
+    from leakgauge.reporting.audit_result import AuditResult
 
 ARGUMENTS = ("synthetic", "--references", "--members", "--non-members", "--config")
 
@@ -25,7 +27,7 @@ def audit_text(
     non_members: Source | None = None,
     references: Sequence[Source] = (),
     **keywords: Any,
-) -> AuditResult:
+) -> "AuditResult":
     """Attack synthetic text from any generator. Give its members and non-members; or `canaries`, the folder
     that `plant --echo` wrote, with the reference generators' text in order.
     """

@@ -1,12 +1,14 @@
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import model_validator
 
 from leakgauge.commands.config import resolve
 from leakgauge.data.clinical import clinical_records
 from leakgauge.options import Gated, Reading, option
-from leakgauge.reporting.run_results import RunResult
 from leakgauge.workflow import read
+
+if TYPE_CHECKING:
+    from leakgauge.reporting.run_results import RunResult
 
 ARGUMENTS = ("--config",)
 
@@ -36,7 +38,7 @@ class CommandOptions(Gated):
         return cls.presets | ({"ladder": None} if "epsilon" in given else {}) | given
 
 
-def demo(**keywords: Any) -> RunResult:
+def demo(**keywords: Any) -> "RunResult":
     """The LLM-CEG experiment on generated clinical records."""
     options = resolve(CommandOptions, keywords)
     data = clinical_records(options.records, options.seed)

@@ -1,11 +1,13 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from leakgauge.commands.config import resolve
 from leakgauge.commands.synthesize import FOR_ECHO
 from leakgauge.options import Gated, Synthesis, option
-from leakgauge.reporting.plan_result import PlanResult
 from leakgauge.workflow import read
+
+if TYPE_CHECKING:
+    from leakgauge.reporting.plan_result import PlanResult
 
 ARGUMENTS = ("data", "--config")
 
@@ -15,7 +17,7 @@ class CommandOptions(Synthesis):
     out: Path | None = option(None, "run folder in which to store the policy and a page for an assessment")
 
 
-def plan(data: read.Source, **keywords: Any) -> PlanResult:
+def plan(data: read.Source, **keywords: Any) -> "PlanResult":
     """What `run` would do or, given one of its options, `synthesize`. It uses the exact counts and spends
     nothing. With `out`, it stores the policy there and writes a page for an impact assessment.
     """

@@ -1,10 +1,12 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from leakgauge.commands.config import resolve
 from leakgauge.options import Planting, Tuning, option
-from leakgauge.reporting.results import PlantResult
 from leakgauge.workflow.read import Source, load
+
+if TYPE_CHECKING:
+    from leakgauge.reporting.results import PlantResult
 
 ARGUMENTS = ("data", "--config")
 
@@ -14,7 +16,7 @@ class CommandOptions(Planting):
     out: Path = option(Path("leakgauge-canaries"), "folder for the copy")
 
 
-def plant(data: Source, **keywords: Any) -> PlantResult:
+def plant(data: Source, **keywords: Any) -> "PlantResult":
     """Write a copy of the data with canaries in it, to train on anywhere and then `audit` or `audit_text`."""
     options = resolve(CommandOptions, keywords, for_echo=("reference_models", "label"))
     records = load(data, options, options.label)

@@ -1,14 +1,16 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from leakgauge.commands.config import resolve
 from leakgauge.options import Spending as CommandOptions
-from leakgauge.reporting.run_results import TrainResult
 from leakgauge.workflow import read
+
+if TYPE_CHECKING:
+    from leakgauge.reporting.run_results import TrainResult
 
 ARGUMENTS = ("data", "--config")
 
 
-def train(data: read.Source, **keywords: Any) -> TrainResult:
+def train(data: read.Source, **keywords: Any) -> "TrainResult":
     """One model on all the records, with no audit."""
     options = resolve(CommandOptions, keywords)
     records = read.to_spend_on(data, options)

@@ -20,10 +20,8 @@ def obvious_columns(table: Table, taken: set[str]) -> tuple[str, ...]:
     candidates: list[tuple[str, ...]] = [names for names in STANDARD if set(names) <= present]
     candidates = candidates or [names for names in (SHAREGPT, ALPACA) if set(names) - {"input"} <= present]
     if not candidates:
-        # A tie counts for no column, so no single row can tip the choice from one to another.
         lone = len(present) == 1 and (not taken or is_usual_name(*present))
-        leads = {key: 1 if lone else _prose_lead(table, key) for key in present}
-        candidates = [(key,) for key, lead in leads.items() if lead > 0 and 0 not in leads.values()]
+        candidates = [(key,) for key in (present if lone else _prose_columns(table, present))]
         if len(candidates) == 1 and table.format.header and not _is_header(table, candidates[0][0]):
             raise LeakgaugeError(
                 f"the first row ({listed(table)}) does not look like a header; give --no-header if it is a "
@@ -67,8 +65,16 @@ def _form(text: str) -> str:
     return re.sub(r"\d+", "0", text.strip())
 
 
-def _prose_lead(table: Table, key: str) -> int:
-    """How many more of its cells have four words than have fewer."""
-    cells = (row.get(name) for name in table.columns if column_key(name) == key for _, row in table.rows)
-    votes = [len(cell.split(maxsplit=3)) > 3 for cell in cells if isinstance(cell, str) and cell.strip()]
-    return 2 * sum(votes) - len(votes) if any(votes) else -1
+def _prose_columns(table: Table, keys: set[str]) -> list[str]:
+    """Those in which most cells have four words; or else, as among many canaries, one with a usual name in
+    which some have. A tie is ambiguous, so no single row can tip the choice from one column to another.
+    """
+    leads = {}
+    for key in keys:
+        cells = (row.get(name) for name in table.columns if column_key(name) == key for _, row in table.rows)
+        votes = [len(cell.split(maxsplit=3)) > 3 for cell in cells if isinstance(cell, str) and cell.strip()]
+        if any(votes):
+            leads[key] = 2 * sum(votes) - len(votes)
+    if len(leads) == 1 and is_usual_name(*leads):
+        return list(leads)
+    return [] if 0 in leads.values() else [key for key, lead in leads.items() if lead > 0]
