@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV ?= $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
 
-.PHONY: demo test lint pytest setup
+.PHONY: demo test lint pytest setup gpu-check
 
 demo: setup
 	$(BIN)/leakgauge demo $(ARGS)
@@ -19,6 +19,10 @@ lint: setup
 pytest: setup
 	$(UV) pip install --quiet --python .venv --constraint constraints.txt bitsandbytes
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+
+# On the Python that the machine has, since a GPU's machine seldom lets one install another.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py $(ARGS)
 
 setup: .venv/installed
 

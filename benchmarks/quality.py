@@ -32,7 +32,7 @@ def main():
     parser.add_argument("data")
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--records", type=int, default=400)
-    args, generator, bf16 = parser.parse_args(), np.random.default_rng(0), has_bf16(trainers.DEVICE)
+    args, generator, bf16 = parser.parse_args(), np.random.default_rng(0), has_bf16(trainers.device())
     base, (train, test) = (
         open_base(args.model),
         (load_records(Path(args.data, f"e2e_{n}.jsonl")) for n in ("train", "test")),
@@ -45,7 +45,7 @@ def main():
         os.environ["XDG_STATE_HOME"], started = folder, time.time()
         result = leakgauge.train(train.rows[: args.records], model=args.model, out=Path(folder, "run"))
         seconds, recipe = time.time() - started, result.training.recipe
-        ours = score(load_tuned(base, result.model, trainers.DEVICE), unseen).loss
+        ours = score(load_tuned(base, result.model, trainers.device()), unseen).loss
     plan = recipe.plan
     print(f"leakgauge: {plan.steps} steps of {plan.divisor:.0f}, {seconds:.0f} s, loss {ours.mean():.3f}")
 

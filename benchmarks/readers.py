@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 import transformers
-from trainers import DEVICE
+from trainers import device
 
 from leakgauge.auditing.attacks import attack_scores
 from leakgauge.auditing.sample import Sample
@@ -18,11 +18,11 @@ PROMPT, NEW_TOKENS, TOP_P = 4, 32, 0.95
 
 def plain_model(name, bf16):
     dtype = torch.bfloat16 if bf16 else torch.float32
-    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(DEVICE)
+    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device())
 
 
 def leakgauge_scoring(name, _, __):
-    models, tokenizer = [load_model(name, DEVICE) for _ in range(2)], open_base(name).tokenizer
+    models, tokenizer = [load_model(name, device()) for _ in range(2)], open_base(name).tokenizer
 
     def attack(examples):
         found = Sample([[example] for example in examples], np.arange(len(examples)) % 2 == 0, tokenizer)
@@ -39,7 +39,7 @@ def plain_loop(name, _, bf16):
     def attack(examples):
         rows, kept = sorted((torch.tensor(e.ids).long() for e in examples), key=len), []
         for start in range(0, len(rows), 16):
-            ids = torch.nn.utils.rnn.pad_sequence(rows[start : start + 16], batch_first=True).to(DEVICE)
+            ids = torch.nn.utils.rnn.pad_sequence(rows[start : start + 16], batch_first=True).to(device())
             logs = [model(ids, use_cache=False).logits[:, :-1].float().log_softmax(-1) for model in models]
             for log_p in logs:
                 p = log_p.exp()
@@ -55,7 +55,7 @@ def plain_loop(name, _, bf16):
 
 
 def leakgauge_sampling(name, _, __):
-    model, tokenizer = load_model(name, DEVICE), open_base(name).tokenizer
+    model, tokenizer = load_model(name, device()), open_base(name).tokenizer
 
     def write(examples):
         prompts = [example.ids[:PROMPT].tolist() for example in examples]
@@ -77,7 +77,7 @@ def generate(name, _, bf16, batch_size=64):
     def write(examples):
         texts = []
         for ids in (
-            torch.tensor(np.stack([e.ids[:PROMPT] for e in examples])).long().to(DEVICE).split(batch_size)
+            torch.tensor(np.stack([e.ids[:PROMPT] for e in examples])).long().to(device()).split(batch_size)
         ):
             mask = torch.ones_like(ids)
             drawn = model.generate(ids, attention_mask=mask, pad_token_id=tokenizer.eos_token_id, **options)

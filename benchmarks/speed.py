@@ -25,7 +25,7 @@ import readers
 import torch
 import trainers
 import transformers
-from trainers import DEVICE
+from trainers import device
 
 from leakgauge.data.shapes import load_records
 from leakgauge.models.base import open_base
@@ -73,7 +73,7 @@ def measure(contender, job, model, data, bf16, args):
     for start in range(0, len(examples), size):
         batch, started = examples[start : start + size], time.perf_counter()
         texts = work(batch)
-        float(torch.zeros(1, device=DEVICE))  # waits for a GPU
+        float(torch.zeros(1, device=device()))  # waits for a GPU
         seconds += time.perf_counter() - started
         written = sum(map(len, tokenizer(texts, add_special_tokens=False).input_ids)) if texts else 0
         tokens += written or sum(len(example.inputs) for example in batch)
@@ -91,7 +91,8 @@ def alone(function, *args):
 
 def product_rate(bf16):
     a, b = (
-        torch.randn(2048, 2048, device=DEVICE, dtype=torch.bfloat16 if bf16 else torch.float32) for _ in "ab"
+        torch.randn(2048, 2048, device=device(), dtype=torch.bfloat16 if bf16 else torch.float32)
+        for _ in "ab"
     )
     seconds = []
     for _ in range(10):
@@ -139,9 +140,9 @@ def main():
     parser.add_argument("--grid", action="store_true", help="every model, file and peer together")
     parser.add_argument("--tokens", type=int, default=1500, help="whole batches are timed until this many")
     args = parser.parse_args()
-    for bf16 in (False, True)[: 1 + has_bf16(DEVICE)]:
+    for bf16 in (False, True)[: 1 + has_bf16(device())]:
         rate, left = product_rate(bf16), {}
-        print(f"{DEVICE.type}, {'bf16' if bf16 else 'fp32'}: {rate / 1e9:,.0f} GFLOP/s, or 100%")
+        print(f"{device().type}, {'bf16' if bf16 else 'fp32'}: {rate / 1e9:,.0f} GFLOP/s, or 100%")
         for job, model, data in product([job for job in args.jobs if job in JOBS], args.models, args.files):
             if data == args.files[0] or (job != "generation" and (args.grid or model == args.models[0])):
                 best = compare(job, left.get(job, JOBS[job][0]), model, data, bf16, rate, args)

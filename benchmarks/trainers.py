@@ -1,6 +1,7 @@
 """One training step of leakgauge and of each peer. A step takes a list of examples.
 
-The peers are tuned: length-sorted micro-batches of 8, fused Adam and no dropout.
+The peers are tuned: length-sorted micro-batches (of 8 records on a CPU, and 8,192 tokens on a GPU), fused
+Adam and no dropout.
 """
 
 from dataclasses import replace
@@ -23,11 +24,16 @@ from leakgauge.training.memory import frozen_in_bf16
 from leakgauge.training.optimizer import optimizer_for
 from leakgauge.training.weights import make_trainable
 
-DEVICE, MICRO = choose_device("auto"), 8
+GPU_TOKENS = 8192
+
+
+def device():
+    """Not a constant: a process that has asked for CUDA cannot fork."""
+    return choose_device("auto")
 
 
 def leakgauge(name, rank, bf16):
-    trainable = make_trainable(load_model(name, DEVICE), rank, 0)
+    trainable = make_trainable(load_model(name, device()), rank, 0)
     check = self_check(trainable, encode(PROBES, open_base(name).tokenizer, 512), bf16, 512)
     total, frozen = trainable.attach_gradient(), frozen_in_bf16(trainable)
 
@@ -56,7 +62,7 @@ def peer_model(name, rank, ghost=False, **options):
                     linear = torch.nn.Linear(child.nx, child.nf)
                     linear.weight.data, linear.bias = child.weight.T.contiguous(), child.bias
                     setattr(parent, attribute, linear)
-    model = make_trainable(model.to(DEVICE), rank, 0).model.train()
+    model = make_trainable(model.to(device()), rank, 0).model.train()
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
@@ -66,11 +72,12 @@ def peer_model(name, rank, ghost=False, **options):
 def padded(examples):
     """Inputs, positions and targets of each micro-batch."""
     examples = sorted(examples, key=lambda example: -len(example.ids))
-    for start in range(0, len(examples), MICRO):
-        part = examples[start : start + MICRO]
-        ids = pad_sequence([torch.tensor(e.ids).long() for e in part], batch_first=True).to(DEVICE)
-        scored = pad_sequence([torch.tensor(e.scored) for e in part], batch_first=True).to(DEVICE)
-        positions = torch.arange(ids.shape[1] - 1, device=DEVICE).repeat(len(ids), 1)
+    size = 8 if device().type == "cpu" else max(GPU_TOKENS // len(examples[0].ids), 1)
+    for start in range(0, len(examples), size):
+        part = examples[start : start + size]
+        ids = pad_sequence([torch.tensor(e.ids).long() for e in part], batch_first=True).to(device())
+        scored = pad_sequence([torch.tensor(e.scored) for e in part], batch_first=True).to(device())
+        positions = torch.arange(ids.shape[1] - 1, device=device()).repeat(len(ids), 1)
         yield ids[:, :-1].contiguous(), positions, ids.masked_fill(~scored, -100)[:, 1:]
 
 
@@ -80,7 +87,7 @@ def record_mean(logits, targets):
 
 
 def backward(model, batch, bf16, criterion=record_mean):
-    with torch.autocast(DEVICE.type, torch.bfloat16, bf16):
+    with torch.autocast(device().type, torch.bfloat16, bf16):
         loss = criterion(model(input_ids=batch[0], position_ids=batch[1], use_cache=False).logits, batch[2])
     loss.backward()
 
@@ -142,7 +149,7 @@ def opake(name, rank, bf16):
 
     def loss(own, ids, positions, targets):
         inputs = {"input_ids": ids[None], "position_ids": positions[None], "use_cache": False}
-        with torch.autocast(DEVICE.type, torch.bfloat16, bf16):
+        with torch.autocast(device().type, torch.bfloat16, bf16):
             return record_mean(torch.func.functional_call(model, own, (), inputs).logits, targets[None])
 
     gradient, clipping = clipped_grad(loss, clipping_norm=1.0, batch_argnums=(1, 2, 3), normalize_by=32)

@@ -11,7 +11,6 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
-from importlib.metadata import version
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic_core import to_json
@@ -20,6 +19,7 @@ import leakgauge
 from leakgauge.errors import LeakgaugeError, UsageError, first_line
 from leakgauge.options import Options, flag
 from leakgauge.progress import log
+from leakgauge.version import VERSION
 
 # Each has a module in `commands`, which is imported only if it is chosen.
 COMMANDS = {
@@ -69,7 +69,7 @@ class _Once(argparse.Action):
 def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     epilog = "Exit codes: 0 pass or done, 1 error, 2 usage, 3 fail, 4 inconclusive."
     parser = _Parser(prog="leakgauge", description=leakgauge.__doc__, epilog=epilog)
-    parser.add_argument("--version", action="version", version=f"leakgauge {version('leakgauge')}")
+    parser.add_argument("--version", action="version", version=f"leakgauge {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(

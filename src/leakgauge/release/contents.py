@@ -24,6 +24,7 @@ from leakgauge.release.policy import ATTACKS, DECLARED, TEXT_ATTACKS
 from leakgauge.release.standards import NEVER_TESTED, standards
 from leakgauge.release.summary import explain
 from leakgauge.training.recipe import Trained
+from leakgauge.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -104,4 +105,5 @@ class Release:
 
 
 def versions() -> dict[str, str]:
-    return {name: version(name) for name in ("leakgauge", "torch", "transformers", "peft", "dp-accounting")}
+    libraries = ("torch", "transformers", "peft", "dp-accounting")
+    return {"leakgauge": VERSION} | {name: version(name) for name in libraries}
