@@ -170,7 +170,9 @@ def measure(folder, trial):
     examples, corpora, before = prepared(folder, trial.model, trial.data)
     lora = trial.tune == "lora"
     trainable = make_trainable(load_model(MODELS[trial.model], choose_device("auto")), 8 if lora else None, 0)
-    gradients = Gradients(trainable, [[e] for e in examples[: trial.records]], SelfCheck("fast", "fp32"))
+    gradients = Gradients(
+        trainable, [[e] for e in examples[: trial.records]], SelfCheck("fast", "fp32"), private=False
+    )
     with mock.patch.object(loop, "optimizer_for", adam if trial.adam else loop.optimizer_for):
         loop.fit(gradients, trial.plan, trial.rate, "")
     gain, general = before - losses(trainable.model.merge_and_unload() if lora else trainable.model, corpora)

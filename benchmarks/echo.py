@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from echo_games import GAMES, MODELS, open_game, play
+from leakgauge.workflow.audits.echo import model_signal
 from scipy import stats
 from tabulate import tabulate
 
@@ -19,7 +20,6 @@ from leakgauge.auditing.text import echo
 from leakgauge.auditing.text.utility import linear_classifier, utility
 from leakgauge.methods.scoring import Tuned
 from leakgauge.session.folder import open_run
-from leakgauge.workflow.audits.echo import model_signal
 from leakgauge.workflow.audits.text import game_attacks
 from leakgauge.workflow.audits.text_tools import open_tools
 

@@ -6,7 +6,7 @@ gradient error   the worst record's distance from the reference, relative
 autograd error   the same for plain float32 autograd, which shows what rounding alone does
 norm excess      the most by which a gradient that is added exceeds its reported norm, relative
 neighbour        the most that removing one record moves the clipped sum, in clip norms; the batch is
-                 --batch-size records or twice the model's cell size, whichever is smaller
+                 --batch-size records
 """
 
 import argparse
@@ -84,9 +84,9 @@ def main():
             for key, parameter in trainable.model.named_parameters():
                 if "lora_B" in key:  # at zero, A would have no gradient to compare
                     parameter.data.normal_(0, 0.01)
-            check = self_check(trainable, encode(PROBES, tokenizer, 512), args.precision == "bf16", 512)
+            check = self_check(trainable, encode(PROBES, tokenizer, 512), args.precision, 512, 512)
             found = errors(trainable, examples[: args.records], check.precision == "bf16")
-            size = min(args.batch_size, 2 * (check.cell_size or args.batch_size))
+            size = args.batch_size
             moved = neighbour(trainable, examples[:size], check, args.removals)
             rows.append((name, tune, f"{check.path} {check.precision}", *found, f"{moved:.4f} of {size}"))
     headers = ("model", "tune", "path", "gradient error", "autograd error", "norm excess", "neighbour")

@@ -69,7 +69,7 @@ def measure(contender, job, model, data, bf16, args):
     )
     work, tokens, scored, seconds = contender(model, 8 if job == "lora" else None, bf16), 0, 0, 0
     work(sorted(examples[-8:], key=lambda example: len(example.ids))[2:4])
-    size = SAMPLES if job == "generation" else BATCH
+    size = SAMPLES if job == "generation" else args.long_batch if data == "mts" else BATCH
     for start in range(0, len(examples), size):
         batch, started = examples[start : start + size], time.perf_counter()
         texts = work(batch)
@@ -85,7 +85,9 @@ def measure(contender, job, model, data, bf16, args):
 
 
 def alone(function, *args):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("forkserver")  # which imports the libraries once
+    context.set_forkserver_preload(["__main__", "peft", "opacus"])
+    with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(function, *args).result()
 
 
@@ -139,14 +141,19 @@ def main():
     parser.add_argument("--files", nargs="+", default=list(DATA), choices=list(DATA))
     parser.add_argument("--grid", action="store_true", help="every model, file and peer together")
     parser.add_argument("--tokens", type=int, default=1500, help="whole batches are timed until this many")
+    parser.add_argument("--long-batch", type=int, default=BATCH, help="records in a batch of MTS-Dialog's")
+    parser.add_argument("--best-peer", action="store_true", help="only Opacus's faster mode for each job")
     args = parser.parse_args()
+    best = (
+        {"full": [trainers.leakgauge, trainers.opacus_ghost], "lora": _TRAINERS[:2]} if args.best_peer else {}
+    )
     for bf16 in (False, True)[: 1 + has_bf16(device())]:
-        rate, left = product_rate(bf16), {}
+        rate, left = alone(product_rate, bf16), dict(best)
         print(f"{device().type}, {'bf16' if bf16 else 'fp32'}: {rate / 1e9:,.0f} GFLOP/s, or 100%")
         for job, model, data in product([job for job in args.jobs if job in JOBS], args.models, args.files):
             if data == args.files[0] or (job != "generation" and (args.grid or model == args.models[0])):
-                best = compare(job, left.get(job, JOBS[job][0]), model, data, bf16, rate, args)
-                left |= {} if args.grid else {job: best}
+                fastest = compare(job, left.get(job, JOBS[job][0]), model, data, bf16, rate, args)
+                left |= {} if args.grid else {job: fastest}
     if "commands" in args.jobs:
         commands.time_all(Path(args.data), args.models[-1])
 

@@ -13,16 +13,14 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.pytorch_utils import Conv1D
 
 from leakgauge.distributed.training import SharedSum
-from leakgauge.models.base import open_base
-from leakgauge.models.encode import encode
-from leakgauge.models.load import choose_device, load_model
+from leakgauge.methods.setup import open_setup
+from leakgauge.methods.tuning import checked_gradients
+from leakgauge.models.load import choose_device
+from leakgauge.options import Tuning
 from leakgauge.privacy.mechanism import Mechanism
 from leakgauge.privacy.plan import Plan
-from leakgauge.training.gradients.selfcheck import PROBES, self_check
-from leakgauge.training.gradients.source import Gradients
-from leakgauge.training.memory import frozen_in_bf16
 from leakgauge.training.optimizer import optimizer_for
-from leakgauge.training.weights import make_trainable
+from leakgauge.training.weights import frozen_in, make_trainable
 
 GPU_TOKENS = 8192
 
@@ -33,19 +31,21 @@ def device():
 
 
 def leakgauge(name, rank, bf16):
-    trainable = make_trainable(load_model(name, device()), rank, 0)
-    check = self_check(trainable, encode(PROBES, open_base(name).tokenizer, 512), bf16, 512)
-    total, frozen = trainable.attach_gradient(), frozen_in_bf16(trainable)
+    """With `bf16` None, at the default precision."""
+    setup = open_setup(Tuning(model=name, precision={None: "auto", False: "fp32", True: "bf16"}[bf16]))
+    trainable = make_trainable(setup.load_base(), rank, 0)
+    check = checked_gradients(setup, trainable, [], True).check
+    total, frozen = trainable.attach_gradient(), frozen_in(trainable, check.precision)
 
     def step(examples, _=frozen):
         # Rate 1 over the step's own records runs the real mechanism on the peers' batches.
-        gradients = Gradients(trainable, [[example] for example in examples], check)
+        gradients = checked_gradients(setup, trainable, [[example] for example in examples], True)
         plan = Plan(1, 1, 1, 1, len(examples))
-        Mechanism(plan, gradients.sizes, check.cell_size, SharedSum(gradients)).step(gradients, total)
+        Mechanism(plan, gradients.sizes, SharedSum(gradients)).step(gradients, total)
         optimizer_for(plan, trainable.spans, 1e-5).step()
 
-    if check.precision == "bf16":
-        frozen.__enter__()
+    frozen.__enter__()
+    step.check = check
     return step
 
 

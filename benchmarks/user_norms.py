@@ -59,7 +59,10 @@ def correlation(trainable, tokenizer, users):
     users = [texts for texts in users if len(texts) >= RECORDS]
     drawn = [generator.choice(users[i], RECORDS, False) for i in generator.choice(len(users), USERS, False)]
     gradients = Gradients(
-        trainable, [encode(t.tolist(), tokenizer, 24) for t in drawn], SelfCheck("fast", "fp32")
+        trainable,
+        [encode(t.tolist(), tokenizer, 24) for t in drawn],
+        SelfCheck("fast", "fp32"),
+        private=False,
     )
     numbers = np.arange(USERS * RECORDS).reshape(USERS, RECORDS)
     one, many = (

@@ -17,6 +17,7 @@ from tabulate import tabulate
 from leakgauge.data.shapes import load_records
 from leakgauge.distributed.training import SharedSum
 from leakgauge.models.base import open_base
+from leakgauge.models.batching import token_budget
 from leakgauge.models.encode import encode
 from leakgauge.models.load import choose_device, has_bf16, load_model
 from leakgauge.privacy.mechanism import Mechanism
@@ -38,7 +39,7 @@ def speeds(trainable, check, users, cap, args):
         for method, size, units in contenders[:: 1 if step % 2 else -1]:
             gradients = Gradients(trainable, units, check)
             plan = Plan(1, 1, 1, 1, len(units), method, size)
-            mechanism = Mechanism(plan, gradients.sizes, check.cell_size, SharedSum(gradients))
+            mechanism = Mechanism(plan, gradients.sizes, SharedSum(gradients))
             started = time.perf_counter()
             mechanism.step(gradients, total)
             optimizer_for(plan, trainable.spans, 1e-5).step()
@@ -66,7 +67,13 @@ def main():
     rows = []
     for tune in args.tunes:
         trainable = make_trainable(load_model(args.model, device), 8 if tune == "lora" else None, 0)
-        check = self_check(trainable, encode(PROBES, tokenizer, 512), has_bf16(device), 512)
+        check = self_check(
+            trainable,
+            encode(PROBES, tokenizer, 512),
+            "faster" if has_bf16(device) else "fp32",
+            512,
+            token_budget(device),
+        )
         for cap in args.caps:
             record, uls = speeds(trainable, check, users, cap, args)
             rows.append((tune, cap, f"{record:,.0f}", f"{uls:,.0f}", f"{uls / record:.0%}"))

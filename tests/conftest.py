@@ -9,8 +9,7 @@ import torch
 from hypothesis import settings
 
 import leakgauge
-from leakgauge.data.clinical import clinical_records
-from leakgauge.methods import checks
+from leakgauge.methods import checks, setup
 from leakgauge.session.folder import RunFolder
 
 torch.set_num_threads(1)  # the models are too small to share out
@@ -44,7 +43,7 @@ def synthesized(model_folder, tmp_path_factory):
     data = tmp_path_factory.mktemp("data") / f"{tiny.SECRET}.csv"
     rows = [
         (f"{tiny.SECRET}{i}", "b" if i % 3 else tiny.MARKUP, text)
-        for i, text in enumerate(clinical_records(900, 0))
+        for i, text in enumerate(tiny.about([bool(i % 3) for i in range(900)]))
     ]
     with data.open("w", newline="") as file:
         csv.writer(file, delimiter=";").writerows([("id", "<i>Ward</i>", "Note"), (tiny.SECRET,) * 3, *rows])
@@ -64,7 +63,13 @@ def shared_control(tmp_path_factory, monkeypatch):
     """The positive control depends on the model alone, so tests of other things train it only once."""
     real, folder = checks.positive_control, RunFolder(tmp_path_factory.getbasetemp() / "control")
     folder.private.mkdir(parents=True, exist_ok=True)
-    monkeypatch.setattr(checks, "positive_control", lambda _, setup: real(folder, setup))
+    monkeypatch.setattr(checks, "positive_control", lambda _, own: real(folder, own))
+
+
+@pytest.fixture(autouse=True)
+def _no_timing(monkeypatch):
+    """A timing of so small a model could come out either way."""
+    monkeypatch.setattr(setup, "has_bf16", lambda _: False)
 
 
 @pytest.fixture(autouse=True)

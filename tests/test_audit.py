@@ -183,7 +183,7 @@ def test_queries_carry_the_planned_noise():
     for query, deviation in [
         (lambda: queries.noised_census([1] * 400, CountPlan(1, 1e-9, 30)).units - 400, 30),
         (lambda: queries.noised_advantage([(zero, zero)], PLAN), 10 / 1800),
-        (lambda: queries.noised_gain(zero, PLAN), 10 / 1801),
+        (lambda: queries.noised_gain([zero], PLAN), 10 / 1801),
     ]:
         assert np.std([query() for _ in range(2000)]) == pytest.approx(deviation, rel=0.1)
 

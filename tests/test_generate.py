@@ -58,7 +58,7 @@ def test_a_hidden_top_k_or_a_small_error_would_show(fault):
 def test_rows_that_leave_early_do_not_disturb_the_others(architecture, device):
     model, tokenizer = tiny.model(architecture, device), Numbers()
     prompts, tokens = (
-        [[4, 5, 6], [1, 2, 3], [1, 2, 3], [1, 2, 3, 7, 8], [9] * 4],
+        [[1, 5, 6], [1, 2, 3], [1, 2, 3], [1, 2, 3, 7, 8], [1, 9, 9, 9]],
         45 if architecture == "mistral" else 10,
     )
 

@@ -25,8 +25,9 @@ from leakgauge.training.gradients.selfcheck import self_check
 from leakgauge.training.gradients.source import Gradients
 from leakgauge.training.gradients.units import length, unit_of
 from leakgauge.training.recipe import SelfCheck
+from leakgauge.training.weights import frozen_in
 
-FAST = SelfCheck("fast", "fp32")
+FAST = SelfCheck("fast", "fp32", batch_shapes=(512, 128))
 LENGTHS = [60, 23, 23, 9, 2]
 PROBES = tiny.examples([17, 9, 6, 4])
 
@@ -41,6 +42,7 @@ def assert_matches_oracle(subject, users, check=FAST, budget=512, tolerance=1e-4
     gradients = torch.stack([tiny.user_oracle(subject, records) for records in users])
     norms = gradients.norm(dim=1)
     clip = float(norms.median())  # leaves some records unclipped
+    check = check if budget == 512 else replace(check, batch_shapes=(budget, budget // 4))
     batches = list(tiny.whole(Gradients(subject, users, check, budget)))
     found = torch.cat([batch.norms() for batch in batches])
     assert torch.allclose(found.sort().values, norms.sort().values, rtol=tolerance)
@@ -55,7 +57,7 @@ def assert_matches_oracle(subject, users, check=FAST, budget=512, tolerance=1e-4
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "llama-untied", "neox", "qwen3", "gemma", "phi"])
 def test_fast_path_matches_the_oracle(architecture, rank, device):
     subject = tiny.trainable(architecture, rank, device)
-    assert self_check(subject, PROBES, False, 128).path == "fast"
+    assert self_check(subject, PROBES, "fp32", 128).path == "fast"
     assert_matches_oracle(subject, mixed_users())
 
 
@@ -64,7 +66,7 @@ def test_fast_path_matches_the_oracle(architecture, rank, device):
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "neox"])
 def test_bf16_matches_the_oracle_to_its_precision(architecture, rank, device):
     subject = tiny.trainable(architecture, rank, device)
-    check = self_check(subject, PROBES, True, 128)
+    check = self_check(subject, PROBES, "bf16", 128, 512)
     assert (check.path, check.precision) == ("fast", "bf16")
     assert_matches_oracle(subject, mixed_users(), check, tolerance=0.05)
 
@@ -87,7 +89,7 @@ def test_a_prolific_user_is_computed_within_the_token_budget(monkeypatch):
     monkeypatch.setattr(
         fast,
         "packed_hidden_states",
-        lambda net, chunks: seen.append(sum(map(len, chunks))) or real(net, chunks),
+        lambda net, chunks, filler: seen.append(sum(map(len, chunks)) + filler) or real(net, chunks, filler),
     )
     assert_matches_oracle(tiny.trainable(), [tiny.examples([11] * 50)], budget=100)
     assert seen == [100] * 5
@@ -99,7 +101,7 @@ def test_a_prolific_user_is_computed_within_the_token_budget(monkeypatch):
 def test_recomputed_activations_give_the_same_gradients_in_less_memory(architecture, rank, device):
     plain = tiny.trainable(architecture, rank, device)
     subject = replace(plain, recompute=True)
-    assert self_check(subject, PROBES, True, 128).precision == "bf16"
+    assert self_check(subject, PROBES, "bf16", 128).precision == "bf16"
     assert_matches_oracle(subject, mixed_users())
     assert memory._bytes_a_token(subject, PROBES) < 0.8 * memory._bytes_a_token(plain, PROBES)
 
@@ -112,7 +114,7 @@ def test_a_base_frozen_in_bf16_changes_no_gradient_and_is_put_back(architecture)
         copy.deepcopy(subject.model.state_dict()),
         fast.fast_gradients(subject, batch, True).norms(),
     )
-    with memory.frozen_in_bf16(subject):
+    with frozen_in(subject, "bf16"):
         assert subject.network.get_memory_footprint() < 0.85 * size
         assert torch.equal(fast.fast_gradients(subject, batch, True).norms(), norms)
     assert all(map(torch.equal, weights.values(), subject.model.state_dict().values()))
@@ -122,9 +124,9 @@ def test_a_base_frozen_in_bf16_changes_no_gradient_and_is_put_back(architecture)
 def test_micro_batches_follow_the_memory(room, recompute, model_folder, monkeypatch):
     seen, real = [], gradients_module.fast_gradients
 
-    def spy(subject, batch, bf16):
+    def spy(subject, batch, bf16, shape):
         seen.append((sum(map(length, batch)), subject.recompute))
-        return real(subject, batch, bf16)
+        return real(subject, batch, bf16, shape)
 
     monkeypatch.setattr(setup, "room_on", lambda _: room)
     monkeypatch.setattr(gradients_module, "fast_gradients", spy)
@@ -133,7 +135,7 @@ def test_micro_batches_follow_the_memory(room, recompute, model_folder, monkeypa
     )
     tokens, recomputed = max(seen)
     assert recomputed == recompute
-    assert tokens == {0: 16, 1 << 40: 512}[room] if room != 4_000_000 else 16 < tokens < 256
+    assert tokens == {0: 16, 1 << 40: 384}[room] if room != 4_000_000 else 16 < tokens < 256
 
 
 def test_the_norm_of_a_large_formed_gradient_is_within_the_margin():
@@ -158,21 +160,21 @@ def test_products_through_onednn_match_the_oracle_and_are_self_checked(
     def error():
         total, gradients = subject.new_gradient(), Gradients(subject, users, FAST)
         plan = Plan(1, 1, 1, 1e6, 1, "uls", 4)
-        Mechanism(plan, gradients.sizes, None, SharedSum(gradients)).step(gradients, total)
+        Mechanism(plan, gradients.sizes, SharedSum(gradients)).step(gradients, total)
         return (total - expected).norm() / expected.norm()
 
     monkeypatch.setattr(SecretStream, "normals", lambda _, count, device: torch.zeros(count).double())
     assert error() < 1e-4
-    assert self_check(subject, PROBES, True, 128).precision == "bf16"
+    assert self_check(subject, PROBES, "bf16", 128).precision == "bf16"
     monkeypatch.setattr(products, "_linear", lambda *args: 1.05 * real(*args))
     assert error() > 1e-2
-    assert self_check(subject, PROBES, False, 128).path == "exact"
+    assert self_check(subject, PROBES, "fp32", 128).path == "exact"
 
 
 @pytest.mark.parametrize("architecture", ["gemma2", "mistral", "mixtral", "bloom", "mamba"])
 def test_models_beyond_the_fast_path_take_the_exact_one(architecture):
     subject = tiny.trainable(architecture)
-    check = self_check(subject, PROBES, True, 128)
+    check = self_check(subject, PROBES, "bf16", 128)
     assert (check.path, check.precision) == ("exact", "fp32")
     assert check.note
     assert_matches_oracle(subject, mixed_users(), check)
@@ -184,7 +186,7 @@ def forget_cross_terms(monkeypatch):
 
 def attend_across_records(monkeypatch):
     real = packing._packing
-    monkeypatch.setattr(packing, "_packing", lambda lengths, device: real(lengths.sum(keepdims=True), device))
+    monkeypatch.setattr(packing, "_packing", lambda lengths, *rest: real(lengths.sum(keepdims=True), *rest))
 
 
 def forget_biases(monkeypatch):
@@ -195,9 +197,9 @@ def forget_biases(monkeypatch):
 def ignore_the_loss_mask(monkeypatch):
     real = fast._head
 
-    def head(layer, hidden, batch, bf16):
+    def head(layer, hidden, batch, *rest):
         return real(
-            layer, hidden, [[replace(c, scored=np.arange(len(c.ids)) > 0) for c in u] for u in batch], bf16
+            layer, hidden, [[replace(c, scored=np.arange(len(c.ids)) > 0) for c in u] for u in batch], *rest
         )
 
     monkeypatch.setattr(fast, "_head", head)
@@ -211,7 +213,7 @@ def test_the_oracle_and_the_self_check_catch_a_planted_fault(plant, monkeypatch)
     subject = tiny.trainable()
     with pytest.raises(AssertionError):
         assert_matches_oracle(subject, mixed_users())
-    assert self_check(subject, PROBES, False, 128).path == "exact"
+    assert self_check(subject, PROBES, "fp32", 128).path == "exact"
 
 
 def test_the_self_check_notices_slight_coupling_between_records():
@@ -219,13 +221,13 @@ def test_the_self_check_notices_slight_coupling_between_records():
     subject.network.transformer.h[0].mlp.register_forward_hook(
         lambda _, args, output: output + 0.002 * output.detach().mean(1, keepdim=True)
     )
-    assert "influence each other" in self_check(subject, PROBES, False, 128).note
+    assert "influence each other" in self_check(subject, PROBES, "fp32", 128).note
 
 
 def test_the_self_check_tests_fresh_adapters_and_leaves_them_fresh(monkeypatch):
     subject = tiny.make_trainable(tiny.model("llama"), 2, 0)
     before = [parameter.clone() for parameter in subject.spans]
-    assert self_check(subject, PROBES, False, 128).path == "fast"
+    assert self_check(subject, PROBES, "fp32", 128).path == "fast"
     assert all(map(torch.equal, before, subject.spans))
     real = hooks.layer_uses  # a fault in A's gradient alone, which is zero while B is
     monkeypatch.setattr(
@@ -233,4 +235,4 @@ def test_the_self_check_tests_fresh_adapters_and_leaves_them_fresh(monkeypatch):
         "layer_uses",
         lambda layer, lay, x, g: real(layer, lay, x, g * (2 if layer.out_features == 2 else 1)),
     )
-    assert self_check(subject, PROBES, False, 128).path == "exact"
+    assert self_check(subject, PROBES, "fp32", 128).path == "exact"

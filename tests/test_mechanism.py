@@ -28,7 +28,7 @@ from leakgauge.training.loop import fit
 from leakgauge.training.optimizer import NoiseScaledDescent
 from leakgauge.training.recipe import SelfCheck
 
-FAST = SelfCheck("fast", "fp32")
+FAST = SelfCheck("fast", "fp32", batch_shapes=(256, 64))
 
 
 def summed(subject, examples, clip, check=FAST, budget=512):
@@ -49,7 +49,9 @@ def neighbour_shift(subject, check=FAST, budget=512, quantile=0.5):
 @pytest.mark.parametrize("device", tiny.DEVICES)
 @pytest.mark.parametrize("budget", [40, 5000])
 @pytest.mark.parametrize("rank", [None, 2])
-@pytest.mark.parametrize("check", [FAST, SelfCheck("fast", "bf16"), SelfCheck("exact", "fp32")], ids=str)
+@pytest.mark.parametrize(
+    "check", [FAST, replace(FAST, precision="bf16"), SelfCheck("exact", "fp32")], ids=str
+)
 def test_one_record_moves_the_clipped_sum_by_at_most_the_clip_norm(check, rank, budget, device):
     assert 0.9 < neighbour_shift(tiny.trainable("gpt2", rank, device), check, budget) <= 1
 
@@ -57,11 +59,12 @@ def test_one_record_moves_the_clipped_sum_by_at_most_the_clip_norm(check, rank, 
 def use_the_batch_token_mean(monkeypatch):
     real = fast._head
 
-    def head(layer, hidden, batch, bf16):
-        gradient, uses = real(layer, hidden, batch, bf16)
+    def head(layer, hidden, batch, *rest):
+        gradient, uses = real(layer, hidden, batch, *rest)
         counts = torch.tensor([float(example.scored.sum()) for (example,) in batch])
         lengths = torch.tensor([len(example.inputs) for (example,) in batch])
-        return gradient * (counts / counts.mean()).repeat_interleave(lengths)[:, None], uses
+        gradient[: lengths.sum()] *= (counts / counts.mean()).repeat_interleave(lengths)[:, None]
+        return gradient, uses
 
     monkeypatch.setattr(fast, "_head", head)
 
@@ -196,23 +199,6 @@ def test_uls_samples_users_by_a_coin_each_and_their_records_afresh():
     subsets = Counter(frozenset(record % 8 for record in draw) for draw in drawn if len(draw) == 3)
     assert len(subsets) == math.comb(6, 3)
     assert stats.chisquare(list(subsets.values())).pvalue > 1e-9
-
-
-def test_cells_share_out_the_draw_by_independent_coins():
-    cells, runner = [], Mechanism(Plan(1, 1, 2, 1, 4000), [1] * 4000, cell_size=1000)
-    for _ in range(2):
-        runner.step(lambda drawn: cells.append([unit for (unit,) in drawn]) or [], torch.zeros(1))
-    assert sorted(unit for cell in cells[:4] for unit in cell) == list(range(4000))
-    assert [len(cell) for cell in cells] == pytest.approx([1000] * 8, abs=200)
-    assert len(set(cells[0]) & set(cells[4])) == pytest.approx(250, abs=110)
-
-
-def test_training_batches_within_the_cells_that_the_self_check_asks_for(monkeypatch):
-    sizes = []
-    monkeypatch.setattr(Gradients, "__call__", lambda _, indices: sizes.append(len(indices)) or [])
-    gradients = Gradients(tiny.trainable(), [tiny.examples([2])] * 400, replace(FAST, cell_size=100))
-    fit(gradients, Plan(1, 1, 1, 1, 400), 1e-3, "")
-    assert (len(sizes), sum(sizes)) == (4, 400)
 
 
 def test_a_coin_never_exceeds_its_rate(monkeypatch):

@@ -50,7 +50,7 @@ def on_ranks(size, function, *plants):
     return torch.load("result.pt", weights_only=False)
 
 
-def updates(plan, rank=None, cell_size=None):
+def updates(plan, rank=None):
     """What the optimizer is handed at each step. Plain descent moves the weights in between."""
     subject, seen = tiny.trainable("gpt2", rank), []
 
@@ -62,7 +62,7 @@ def updates(plan, rank=None, cell_size=None):
     with pytest.MonkeyPatch.context() as patch:
         for kind in (NoiseScaledDescent, torch.optim.Adam):
             patch.setattr(kind, "step", step)
-        fit(Gradients(subject, USERS, SelfCheck("fast", "fp32", cell_size=cell_size)), plan, 1.0, "")
+        fit(Gradients(subject, USERS, SelfCheck("fast", "fp32", batch_shapes=(128,))), plan, 1.0, "")
     return torch.stack(seen)
 
 
@@ -74,7 +74,7 @@ def sums_agree(size, monkeypatch, *plants):
     no_noise(monkeypatch)
     cases = [
         (Plan(1, 1, 3, 0.5, 14, "uls", 3),),
-        (Plan(1, 1, 3, 0.5, 14, "els", 2), 2, 1),  # whole cells are dealt out, some of them empty
+        (Plan(1, 1, 3, 0.5, 14, "els", 2), 2),
         (Ordinary(2, 3, 0), 2),  # a rank has nothing to do
     ]
 
@@ -103,7 +103,7 @@ def units_on_every_rank(patch):
 def stale_weights(patch):
     real = training._add_share
 
-    def add_share(add, cells, gradients, total):
+    def add_share(add, draws, gradients, total):
         before = [weight.clone() for weight in gradients.spans]
 
         def stale(*args):
@@ -111,7 +111,7 @@ def stale_weights(patch):
                 weight.data.copy_(old)
             add(*args)
 
-        real(stale, cells, gradients, total)
+        real(stale, draws, gradients, total)
 
     if int(os.environ["RANK"]):  # rank 0 sends the task by its name
         patch.setattr(training, "_add_share", add_share)

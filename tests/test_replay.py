@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -26,9 +27,10 @@ def replay(rows, out, monkeypatch, command=leakgauge.run, **options):
     def step(self, gradients, total):
         total.copy_(torch.linspace(-1, 1, len(total)) * self._plan.noise_multiplier / self._plan.divisor)
 
-    counts = iter([*[500, 500] * ("label" in options), 1000, 100, 100, 500, 300, *[0] * len(census.BINS)])
+    counts = iter([1000, 100, 100, 500, 300, *[0] * len(census.BINS)])
     monkeypatch.setattr(Mechanism, "step", step)
     monkeypatch.setattr(queries, "_noised", lambda _, deviation: next(counts) if deviation > 5 else 0.4)
+    monkeypatch.setattr(queries, "blurred", lambda values, _: 500 / (1 + np.arange(len(values)) % 97))
     Path(f"{out}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     result = command(
         f"{out}.jsonl", out=out, max_length=24, ladder=(8, 6), max_advantage=0.9, no_baseline=True, **options
@@ -43,7 +45,13 @@ def replay(rows, out, monkeypatch, command=leakgauge.run, **options):
 def neighbours_replay_alike(method, model_folder, monkeypatch):
     options = {"model": model_folder, "tune": "full", "probes": 0, "canary_count": 100}
     if method == "text":  # the added record moves the labels' shares
-        options |= {"command": leakgauge.synthesize, "label": "ward", "labels": "a,b", "count": 200}
+        options |= {
+            "command": leakgauge.synthesize,
+            "label": "ward",
+            "labels": "a,b",
+            "count": 200,
+            "encoder": model_folder,
+        }
         rows = [{"ward": "ab"[i % 2], "text": text} for i, text in enumerate(clinical_records(199, 0))]
         added = [{"ward": "b", "text": LONG}]
     elif method:  # the added user moves the true median from 1 to 2
@@ -67,22 +75,22 @@ def test_neighbouring_files_replay_to_the_same_release(method, model_folder, mon
 
 
 def use_the_exact_count(monkeypatch):
-    monkeypatch.setattr(queries, "noised_census", lambda sizes, _: census.Census(len(sizes)))
+    monkeypatch.setattr(queries, "noised_census", lambda sizes, *_: census.Census(len(sizes)))
 
 
 def use_the_exact_median(monkeypatch):
-    def noised(sizes, _):
+    def noised(sizes, *_):
         return census.Census(1000, (0.0,) * (census.exact_census(sizes).median - 1) + (1.0,))
 
     monkeypatch.setattr(queries, "noised_census", noised)
 
 
 def gate_on_exact_figures(monkeypatch):
-    monkeypatch.setattr(queries, "noised_gain", lambda gains, _: 0.4 + float(gains.mean()))
+    monkeypatch.setattr(queries, "noised_gain", lambda gains, _: 0.4 + float(np.mean(gains)))
 
 
 def use_the_exact_label_counts(monkeypatch):
-    monkeypatch.setattr(queries, "noised_labels", lambda votes, *_: dict(Counter(votes)))
+    monkeypatch.setattr(queries, "noised_keys", lambda votes, *_: dict(Counter(votes)))
 
 
 def release_the_token_count(monkeypatch):

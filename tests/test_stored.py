@@ -9,6 +9,8 @@ import pytest
 
 import leakgauge
 from leakgauge import LeakgaugeError, storage
+from leakgauge.options import Gated
+from leakgauge.privacy.census import Census
 from leakgauge.session import ledger
 from leakgauge.workflow import migration
 
@@ -30,7 +32,7 @@ def charges():
     return [(entry.ticket, entry.epsilon) for entry in ledger.entries()]
 
 
-@pytest.mark.parametrize("out", ["proved", "users", "text", "trained"])
+@pytest.mark.parametrize("out", ["proved", "users", "trained"])
 def test_a_finished_folder_opens_verifies_and_repeats_with_no_new_charge(repeat, out):
     before, verified = charges(), leakgauge.verify(out)
     weights = storage.digests(Path(out, "release"), "**/*.safetensors")
@@ -46,6 +48,26 @@ def test_a_finished_folder_opens_verifies_and_repeats_with_no_new_charge(repeat,
     assert leakgauge.verify(Path(out, "private/earlier/1/release"), verified.fingerprint).verdict == "pass"
 
 
+def test_old_synthetic_text_opens_and_verifies_and_its_command_says_why_it_would_spend(repeat):
+    before, files = charges(), storage.digests(Path("text/release"))
+    assert "<h1>Pass" in leakgauge.report("text").report.read_text()
+    with pytest.raises(LeakgaugeError, match=r"now made in another way.*--spend-again"):
+        repeat("text")
+    assert (leakgauge.verify("text").verdict, charges(), storage.digests(Path("text/release"))) == (
+        "pass",
+        before,
+        files,
+    )
+
+
+@pytest.mark.parametrize(
+    ("units", "expected"), [(1200, (0.25, 211, 9)), (4000, (0.4, 259, 12)), (20_000, (0.1, 474, 38))]
+)
+def test_an_old_folder_is_matched_by_the_defaults_of_its_day(units, expected):
+    old = migration._with_old_defaults(Gated(), Census(units))
+    assert (old.holdout, old.batch_size, old.steps) == expected
+
+
 def test_an_interrupted_training_uses_its_charge(repeat):
     before = charges()
     assert repeat("interrupted").ledger.runs == 2  # with the other run on users
@@ -54,7 +76,6 @@ def test_an_interrupted_training_uses_its_charge(repeat):
 
 def test_what_was_free_in_an_old_folder_stays_free(repeat):
     before = charges()
-    assert repeat("text", count=7, seed=0).records == 7
     assert repeat("users", max_advantage=0.8).verdict == "pass"
     assert charges() == before
 

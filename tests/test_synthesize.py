@@ -11,7 +11,6 @@ import tiny
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
 import leakgauge
 from leakgauge import LeakgaugeError, UsageError
@@ -28,9 +27,9 @@ from leakgauge.methods.setup import open_setup
 from leakgauge.models.classify import tuned_classifier
 from leakgauge.models.encode import encode
 from leakgauge.options import Synthesis
-from leakgauge.privacy import accounting, queries
-from leakgauge.privacy.budget import label_plan
+from leakgauge.privacy import accounting
 from leakgauge.privacy.randomness import SecretStream
+from leakgauge.session import ledger
 from leakgauge.session.folder import open_run
 
 CHAT = Chat((Message("system", "Be kind"), Message("user", "Hi\n\nthere"), Message("assistant", "Hello")))
@@ -45,8 +44,11 @@ def test_the_release_is_text_in_the_inputs_format_and_the_labels_are_paid_for(sy
     assert set(counts) == {tiny.MARKUP, "b"}  # not the label that one record alone has
     assert counts["b"] == pytest.approx(40, abs=8)
     guarantee = result.guarantee
-    models = accounting.epsilon([guarantee.rungs[0].plan.event, guarantee.gauges.spend.event], 0.89e-7)
-    assert guarantee.epsilon == pytest.approx(models + guarantee.count.epsilon + 0.5)
+    composed = [spend.event for spend in guarantee.spends if spend.name != "count"]
+    assert guarantee.labels.spend.event in composed and len(composed) > 8
+    assert guarantee.epsilon == pytest.approx(
+        accounting.epsilon(composed, 0.94e-7) + guarantee.count.epsilon, rel=1e-3
+    )
     assert result.run.ledger.epsilon == pytest.approx(guarantee.epsilon)
     assert not (result.release / "model").exists()
     assert result.utility.accuracy and result.utility.synthetic.distance > result.utility.real.distance
@@ -66,9 +68,11 @@ def test_more_text_costs_no_training_and_no_epsilon(synthesized, monkeypatch):
     assert leakgauge.report("copy").report.read_text() == first.report.read_text()
     monkeypatch.setattr(tuning, "fit", None)
     monkeypatch.setattr(SecretStream, "words", None)
-    result = leakgauge.synthesize(**options | {"out": "copy", "count": 7, "encoder": None})
+    result = leakgauge.synthesize(**options | {"out": "copy", "count": 7})
     assert (result.records, result.guarantee, result.run.ledger.runs) == (7, first.guarantee, 1)
-    assert "Embeddings were not compared: cannot load" in str(result)  # the default encoder, offline
+    assert result.run.evidence.evaluation == first.run.evidence.evaluation  # the generator is judged once
+    with pytest.raises(LeakgaugeError, match=r"changed since its last run: --temperature\."):
+        leakgauge.synthesize(**options | {"out": "copy", "temperature": 9})
 
 
 def test_an_ordinary_pipeline_echoes_its_canaries_and_releases_nothing(model_folder, monkeypatch):
@@ -107,24 +111,13 @@ def test_an_ordinary_pipeline_echoes_its_canaries_and_releases_nothing(model_fol
     assert leakgauge.synthesize(rows, no_privacy=True, **options).echo == result.echo
 
 
-def test_a_label_that_one_unit_has_passes_less_often_than_its_delta_allows():
-    plan = label_plan(8, 0.01, declared=False)
-    assert accounting.gaussian_epsilon(plan.spend.event, plan.delta / 2) <= plan.epsilon
-    assert stats.norm.sf(plan.threshold, 1, plan.noise_multiplier) == pytest.approx(plan.delta / 2)
-    noised = queries.noised_labels([*["z"] * 500, *map(str, range(4000)), *["a"] * 500], (), plan)
-    assert list(noised)[-2:] == ["a", "z"]
-    assert len(noised) - 2 <= 20  # two are expected; with half the noise's threshold there would be 200
-    declared = label_plan(8, 0.01, declared=True)
-    names = list(map(str, range(2000)))
-    noised = queries.noised_labels([*names * 100, "secret"], [*names, "absent"], declared)
-    assert set(noised) == {*names, "absent"}
-    assert stats.tstd([noised[name] for name in names]) == pytest.approx(declared.noise_multiplier, rel=0.12)
-
-
 def test_a_user_has_one_vote_however_many_records(model_folder):
     rows = [{"who": i // 300, "y": "a", "text": f"note {i}"} for i in range(300 * 12)]
     with pytest.raises(LeakgaugeError, match=r"no label is common enough.*--labels"):
-        leakgauge.synthesize(rows, user="who", label="y", model=model_folder, encoder="none")
+        leakgauge.synthesize(
+            rows, user="who", label="y", model=model_folder, encoder="none", public_count=True
+        )
+    assert not ledger.entries()
 
 
 @given(st.dictionaries(st.text(max_size=2), st.floats(0, 1e6), min_size=1), st.integers(1, 10_000))

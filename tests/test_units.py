@@ -136,7 +136,9 @@ def test_fixed_shapes_give_the_usual_scores_and_the_same_bits_in_any_company(arc
 def test_a_callers_autocast_and_fast_products_do_not_reach_the_sum(monkeypatch, request):
     monkeypatch.setattr(SecretStream, "normals", lambda _, count, device: torch.zeros(count).double())
     subject = tiny.trainable("llama")
-    gradients = Gradients(subject, tiny.alone(tiny.examples([30] * 8)), SelfCheck("fast", "fp32"))
+    gradients = Gradients(
+        subject, tiny.alone(tiny.examples([30] * 8)), SelfCheck("fast", "fp32", batch_shapes=(256,))
+    )
 
     def step(run):
         run(Mechanism(Plan(1, 1, 1, 0.1, 8), gradients.sizes), gradients, total := subject.new_gradient())

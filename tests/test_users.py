@@ -214,7 +214,7 @@ def test_a_run_splits_gauges_and_attacks_users(method, model_folder, shared_cont
     assert (result.verdict, result.guarantee.unit, result.trained + result.held_out) == ("pass", "user", 400)
     assert len(seen["fit"].sizes) == result.trained
     assert set(seen["fit"].sizes) == {2, 3, 12}
-    assert len(seen["noised_gain"]) == result.held_out
+    assert len(seen["noised_gain"][0]) == result.held_out
     assert {tuple(map(len, sides)) for sides in seen["noised_advantage"]} == {
         (result.trained, result.held_out)
     }

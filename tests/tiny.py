@@ -137,3 +137,16 @@ def through_onednn(monkeypatch):
     monkeypatch.setattr(products, "_onednn_lead", lambda: 2)
     monkeypatch.setattr(products, "_LEAST_WIDTH", 0)
     monkeypatch.setattr(products, "_LEAST_SIDE", 1)
+
+
+def about(labels, seed=0):
+    """A short text for each label, which is 0 or 1. Some of its words are its label's own."""
+    generator = np.random.default_rng(seed)
+    shared, own = (
+        ["the", "of", "and", "to", "in", "a", "is"],
+        (["was", "with", "for", "on", "at"], ["that", "it", "by", "from", "as"]),
+    )
+    return [
+        " ".join([*generator.choice([*shared, *own[int(label)] * 2], 7), str(generator.integers(100))])
+        for label in labels
+    ]

@@ -1,5 +1,6 @@
 """Groups of options, for the command line, the YAML file and Python alike. A command joins those it needs."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -15,7 +16,18 @@ _Declared = Annotated[str, Field(pattern=r"\S", max_length=2000)] | None
 _commas = BeforeValidator(
     lambda value: str(value).split(",") if isinstance(value, str | float | int) else value
 )
+_TRAINING = ("steps", "epochs", "time", "batch_size", "learning_rate", "clip_norm", "ladder")
 _ECHO_ONLY = ("canary_words", "canary_perplexity", "prefix_words", "canary_label")
+
+
+def _seconds(value: object) -> object:
+    """A number is seconds in Python. Typed, it could as well be minutes, so it needs its unit."""
+    if not isinstance(value, str):
+        return value
+    if not re.fullmatch(r"(\d+(\.\d+)? ?[hms] ?)+", value.strip().lower()):
+        raise ValueError("should be a time with its unit, such as 90s, 30m or 1h30m")
+    parts = re.findall(r"([\d.]+) ?([hms])", value.lower())
+    return sum(float(number) * {"h": 3600, "m": 60, "s": 1}[unit] for number, unit in parts)
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:
@@ -71,7 +83,7 @@ class Reading(Options):
         return "user" if self.user else "record"
 
     @property
-    def columns(self) -> tuple[str, ...]:
+    def text_columns(self) -> tuple[str, ...]:
         return tuple(name for name in (self.text, self.prompt, self.completion) if name)
 
 
@@ -82,6 +94,7 @@ class Tuning(Options):
     tune: Literal["lora", "full"] = option("lora", "train adapters or every weight")
     lora_r: int = option(8, "rank of the adapters", ge=1, le=1024)
     steps: Count | None = option(None, "optimizer steps (default: from the data's size)", le=1_000_000)
+    epochs: Positive | None = option(None, "visits to each record (default: from the data's size)", le=1000)
     batch_size: Count | None = option(None, "expected records a step (default: from the data's size)")
     learning_rate: Positive | None = option(None, "peak rate (default: from the model and the noise)")
     device: Literal["auto", "cpu", "cuda"] = option("auto", "where to compute")
@@ -89,6 +102,12 @@ class Tuning(Options):
     seed: int = option(
         0, "for initial weights, samples and canaries; never for noise or coins", ge=0, lt=2**63
     )
+
+    @model_validator(mode="after")
+    def _one_schedule(self) -> Self:
+        if self.steps and self.epochs and self.batch_size:
+            raise ValueError("give at most two of --steps, --epochs and --batch-size")
+        return self
 
     @property
     def rank(self) -> int | None:
@@ -100,6 +119,9 @@ class Spending(Tuning, Reading):
 
     epsilon: Epsilon = option(8.0, "privacy budget of the whole run")
     delta: Delta = option(1e-7, "keep it well below 1 / records")
+    time: Annotated[Positive | None, BeforeValidator(_seconds)] = option(
+        None, "about how long the command should take, such as 30m; it sets --epochs"
+    )
     public_count: bool = option(
         False, "declare the counts of records and users public, so they need no noise"
     )
@@ -124,6 +146,10 @@ class Spending(Tuning, Reading):
     def _no_contradiction(self) -> Self:
         for name in self.given("epsilon", "budget") if self.no_privacy else ():
             raise ValueError(f"--no-privacy and {flag(name)} contradict each other")
+        for name in ("steps", "epochs", "public_count") if self.time else ():
+            if getattr(self, name):
+                why = "; it needs a noised count of the records' lengths" * (name == "public_count")
+                raise ValueError(f"--time does not go with {flag(name)}{why}")
         if self.user and self.record_level:
             raise ValueError("--user and --record-level contradict each other")
         if not self.user and (self.method != "auto" or self.records_per_user):
@@ -237,6 +263,9 @@ class Synthesis(Planting, TextAttacks, Gated):
     labels: Annotated[tuple[str, ...], _commas] = option(
         (), "the classes, declared public (default: selected privately)"
     )
+    columns: Annotated[tuple[str, ...], _commas] = option(
+        (), "other columns to release beside the text: categories, numbers or dates", max_length=32
+    )
     count: Count | None = option(
         None, "records to write (default: about as many as there are)", le=10_000_000
     )
@@ -248,6 +277,25 @@ class Synthesis(Planting, TextAttacks, Gated):
     @classmethod
     def _distinct_labels(cls, value: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(sorted({label.strip() for label in value} - {""}))
+
+    @field_validator("columns")
+    @classmethod
+    def _distinct_columns(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(sorted({name.strip().casefold() for name in value} - {""}))
+
+    @model_validator(mode="after")
+    def _releasable_columns(self) -> Self:
+        if self.columns and self.no_privacy:
+            raise ValueError("--columns does not go with --no-privacy")
+        for name in {name.strip().casefold() for name in self.identifiers} & set(self.columns):
+            raise ValueError(f"{name!r} is among the --identifiers, so --columns cannot release it")
+        return self
+
+    @property
+    def tunes(self) -> bool:
+        """Whether the model that writes is tuned first. Any option that shapes a training asks for that."""
+        adapters = () if self.fine_tune_attack else ("tune", "lora_r")
+        return self.no_privacy or bool(self.given(*_TRAINING, *adapters))
 
 
 class ModelAudit(Probing, Tuning, Reading):

@@ -109,6 +109,7 @@ class Profile:
     distinct_pairs: float  # the share of word pairs that are new
     repeated: float  # the share of texts that repeat another
     distance: float | None  # Fréchet, from the held-out texts' embeddings
+    loss: float | None = None  # of an outside model, in nats a token
 
 
 @dataclass(frozen=True)
@@ -116,3 +117,4 @@ class Utility:
     accuracy: Accuracy | None
     synthetic: Profile
     real: Profile
+    encoder: str | None = None  # of the distances, if it had no part in the writing

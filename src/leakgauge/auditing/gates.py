@@ -40,8 +40,12 @@ class Gates:
 
 def _advantage_margins(plan: GaugePlan) -> tuple[float, float]:
     return advantage_margins(
-        plan.member_floor, plan.held_out_floor, MOST_ATTACKS, ALPHA / plan.rungs, plan.advantage_noise
+        plan.member_floor, plan.held_out_floor, MOST_ATTACKS, ALPHA / plan.advantages, plan.advantage_noise
     )
+
+
+def advantage_of(reading: float, plan: GaugePlan) -> Estimate:
+    return around(reading, *_advantage_margins(plan))
 
 
 def advantage_resolution(plan: GaugePlan) -> float:
@@ -69,7 +73,7 @@ def judge(
 
     A measurement is held against the model's own proved advantage, and the limit against the whole release's.
     """
-    advantage = around(readings.advantage, *_advantage_margins(plan))
+    advantage = advantage_of(readings.advantage, plan)
     contradicts, proved = (
         advantage.low > proved_advantage,
         (whole_advantage or proved_advantage) <= max_advantage,

@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from leakgauge.data.read import Hints, Source, read_table
 from leakgauge.data.records import Chat, Completion, Record, Shape, other_fields, plain_form
 from leakgauge.data.table import Format, Table, column_key
 from leakgauge.data.users import as_text, leaf_cells, person_column, person_of, user_id
+from leakgauge.data.values import Value, value_of
 from leakgauge.errors import LeakgaugeError
 
 MAX_LABEL = 200  # characters
@@ -36,6 +37,22 @@ class Data:
     names: dict[str, str]  # every column's key and spelling, in the file's order
     format: Format
     skipped: int  # rows with nothing to learn
+    released: tuple[str, ...] = ()  # the keys of the columns that synthetic records keep
+
+    @cached_property
+    def values(self) -> list[tuple[Value, ...]] | None:
+        """Each record's, in the released columns."""
+        cells = ((cell(row, key, False) for key in self.released) for row in self.rows)
+        return [tuple(map(value_of, row)) for row in cells] if self.released else None
+
+    def releasing(self, columns: Sequence[str], taken: Collection[str]) -> "Data":
+        """`taken` holds the keys of the user's and the label's columns."""
+        for key in columns:
+            if key not in self.names:
+                raise LeakgaugeError(f"--columns: no column is named {key!r}")
+            if key in (*self.columns, *taken):
+                raise LeakgaugeError(f"--columns: {key!r} is already the text, the user or the label")
+        return replace(self, released=tuple(columns))
 
     def identifiers(self, columns: Sequence[str]) -> list[list[Identifier]]:
         """Each record's values in these columns."""
@@ -64,7 +81,12 @@ class Data:
     @cached_property
     def row_digests(self) -> list[bytes]:
         """Of all that is used of each row."""
-        rows = zip(self.record_digests, self.records, *filter(None, (self.people, self.labels)), strict=True)
+        rows = zip(
+            self.record_digests,
+            self.records,
+            *filter(None, (self.people, self.labels, self.values)),
+            strict=True,
+        )
         return [
             hashlib.sha256(digest + to_json(rest)).digest()
             if (rest := [*cells, *other_fields(record)])

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ class Layout:
     label: str | None
     numeric_labels: bool
     names: dict[str, str]  # those columns' keys and spellings, in the file's order
+    released: tuple[str, ...] = ()
 
 
 def layout_of(data: Data, label: str | None, declared: Sequence[str]) -> Layout:
@@ -38,16 +40,20 @@ def layout_of(data: Data, label: str | None, declared: Sequence[str]) -> Layout:
             isinstance(cell(row, key, False), int | float | np.number | np.bool_ | None) for row in data.rows
         )
     )
-    names = {own: name for own, name in data.names.items() if own in (*data.columns, key)}
-    return Layout(data.format, data.shape, data.columns, key, numeric, names)
+    names = {own: name for own, name in data.names.items() if own in (*data.columns, key, *data.released)}
+    return Layout(data.format, data.shape, data.columns, key, numeric, names, data.released)
 
 
-def write_synthetic(corpus: Sequence[Labelled], layout: Layout, folder: Path) -> Path:
+def write_synthetic(
+    corpus: Sequence[Labelled], layout: Layout, folder: Path, others: Sequence[Sequence[Any]] = ()
+) -> Path:
+    """`others` holds each record's cells in the released columns."""
     rows = []
-    for each in corpus:
+    for each, own in zip_longest(corpus, others):
         record = unflatten(each.text, layout.shape)
         assert record is not None  # blank samples were drawn again
         cells = dict(zip(layout.columns, cells_of(record, layout.columns), strict=True))
+        cells |= dict(zip(layout.released, own or (), strict=True))
         if layout.label:
             cells[layout.label] = _number(each.label) if layout.numeric_labels else each.label
         rows.append({name: cells[key] for key, name in layout.names.items()})

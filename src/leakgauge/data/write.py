@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Mapping, Sequence
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def write_rows(stem: Path, rows: Sequence[Mapping[str, Any]], saved: Format) -> 
 
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
     elif saved.suffix == ".xlsx":
-        _write_workbook(path, _grid(rows, saved))
+        _write_workbook(path, [list(rows[0])] * saved.header + [list(row.values()) for row in rows])
     elif saved.suffix in (".csv", ".tsv"):
         grid = _grid(rows, saved)
         # Excel needs the byte-order mark to read UTF-8, and some programs trip on it; so only if it matters.
@@ -37,17 +38,20 @@ def write_rows(stem: Path, rows: Sequence[Mapping[str, Any]], saved: Format) -> 
     elif saved.suffix == ".txt":
         path.write_text("".join(" ".join(row["text"].splitlines()) + "\n" for row in rows), encoding="utf-8")
     else:
-        lines = [json.dumps(row) for row in rows]
+        lines = [json.dumps(row, default=_as_text) for row in rows]
         whole = "[\n" + ",\n".join(lines) + "\n]" if saved.suffix == ".json" else "\n".join(lines)
         path.write_text(whole + "\n", encoding="utf-8")
     return path
 
 
 def _grid(rows: Sequence[Mapping[str, Any]], saved: Format) -> list[list[str]]:
-    body = [
-        [v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in r.values()] for r in rows
-    ]
-    return [list(rows[0])] * saved.header + body
+    return [list(rows[0])] * saved.header + [list(map(_as_text, row.values())) for row in rows]
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str | None):
+        return value or ""
+    return value.isoformat() if isinstance(value, date) else json.dumps(value, ensure_ascii=False)
 
 
 def _inert(cell: str) -> str:
@@ -55,16 +59,20 @@ def _inert(cell: str) -> str:
     return cell if _NUMBER.fullmatch(cell) else _FORMULA.sub("'", cell)
 
 
-def _write_workbook(path: Path, grid: list[list[str]]) -> None:
-    from datetime import datetime
-
+def _write_workbook(path: Path, grid: list[list[Any]]) -> None:
     from xlsxwriter import Workbook
 
     if len(grid) > MAX_SHEET_ROWS + 1:
         raise LeakgaugeError(f"a worksheet holds {MAX_SHEET_ROWS:,} records at most; lower --count")
-    with path.open("wb") as file, Workbook(file, {"in_memory": True}) as book:
+    with (
+        path.open("wb") as file,
+        Workbook(file, {"in_memory": True, "default_date_format": "yyyy-mm-dd"}) as book,
+    ):
         book.set_properties({"created": datetime(1980, 1, 1)})  # the time of a run is not for release
         sheet = book.add_worksheet()
         for row, cells in enumerate(grid):
             for column, cell in enumerate(cells):
-                sheet.write_string(row, column, cell)
+                if isinstance(cell, int | float | date | None):
+                    sheet.write(row, column, cell)
+                else:  # `write` would take some text for a formula or a link
+                    sheet.write_string(row, column, _as_text(cell))

@@ -8,7 +8,7 @@ from typing import Protocol, Self
 from torch import Tensor
 
 from leakgauge.distributed import ranks
-from leakgauge.privacy.mechanism import Add, Cells, GradientSource, UnitGradients
+from leakgauge.privacy.mechanism import Add, Draws, GradientSource, UnitGradients
 
 
 class Replica(Protocol):
@@ -36,14 +36,14 @@ class SharedSum:
         if ranks.size > 1 and not failure:
             ranks.order(None)
 
-    def __call__(self, add: Add, gradients: GradientSource, cells: Cells, total: Tensor) -> None:
-        self.tokens += sum(self._gradients.tokens(draw) for cell in cells for draw in cell)
+    def __call__(self, add: Add, gradients: GradientSource, draws: Draws, total: Tensor) -> None:
+        self.tokens += sum(self._gradients.tokens(draw) for draw in draws)
         with self._gradients.products():
             if ranks.size == 1:
-                add(gradients, cells, total)
+                add(gradients, draws, total)
             else:
-                ranks.order(partial(_add_share, add, cells))
-                _add_share(add, cells, self._gradients, total)
+                ranks.order(partial(_add_share, add, draws))
+                _add_share(add, draws, self._gradients, total)
 
 
 def _follow(gradients: Replica) -> None:
@@ -51,7 +51,7 @@ def _follow(gradients: Replica) -> None:
         ranks.serve(gradients, gradients.new_gradient())
 
 
-def _add_share(add: Add, cells: Cells, gradients: Replica, total: Tensor) -> None:
+def _add_share(add: Add, draws: Draws, gradients: Replica, total: Tensor) -> None:
     # The sum's memory first carries the weights from rank 0.
     places = [(weight.data, total[span].view_as(weight)) for weight, span in gradients.spans.items()]
     for weight, place in () if ranks.rank else places:
@@ -59,8 +59,6 @@ def _add_share(add: Add, cells: Cells, gradients: Replica, total: Tensor) -> Non
     ranks.broadcast(total)
     for weight, place in places if ranks.rank else ():
         weight.copy_(place)
-    # What is clipped together stays on one rank, and no cell's batches depend on another cell.
-    own = slice(ranks.rank, None, ranks.size)
-    many = len(cells) >= 4 * ranks.size
-    add(gradients, cells[own] if many else [sorted(cell, key=gradients.tokens)[own] for cell in cells], total)
+    # What is clipped together stays on one rank.
+    add(gradients, sorted(draws, key=gradients.tokens)[ranks.rank :: ranks.size], total)
     ranks.add_up(total)

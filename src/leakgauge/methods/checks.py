@@ -1,7 +1,8 @@
 """A run's checks on itself. All train on generated text alone, so they cost no privacy and may decide."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,9 +71,14 @@ def rehearse(folder: RunFolder, setup: Setup, gated: bool) -> None:
         shutil.rmtree(stage / "model")
 
     key: Key = {**setup.key, "training": (options.rank, setup.max_length, setup.device.type), "gated": gated}
+    with progress.silenced(), before_spending(setup):
+        folder.stage("rehearsal", key, build)
+
+
+@contextmanager
+def before_spending(setup: Setup) -> Iterator[None]:
     try:
-        with progress.silenced():
-            folder.stage("rehearsal", key, build)
+        yield
     except (LeakgaugeError, OSError, MemoryError):
         raise
     except Exception as error:  # an architecture that we do not know can fail in any way

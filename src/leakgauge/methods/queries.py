@@ -5,21 +5,32 @@ from pathlib import Path
 
 from leakgauge import storage
 from leakgauge.auditing.gates import Readings
+from leakgauge.auditing.sample import Sample
 from leakgauge.methods.checks import Control
 from leakgauge.methods.design import Design, TrainingPlan, budget_of
 from leakgauge.methods.scoring import Tuned, passes_of
 from leakgauge.methods.setup import Setup
 from leakgauge.methods.tuning import read_trained, save_tuned
-from leakgauge.options import Gated, Spending, Synthesis, flag
+from leakgauge.models.stats import Passes
+from leakgauge.options import Gated, Spending, flag
 from leakgauge.privacy import queries
 from leakgauge.privacy.census import Census
-from leakgauge.privacy.plan import CountPlan, LabelPlan
+from leakgauge.privacy.plan import CountPlan
 from leakgauge.session.folder import Key, Plain, RunFolder
 from leakgauge.session.private import Charge, Query
 from leakgauge.session.records import Records
 from leakgauge.training.recipe import Trained
 
-_TRAINING = ("steps", "batch_size", "learning_rate", "clip_norm", "records_per_user", "method", "precision")
+_TRAINING: tuple[str, ...] = (
+    "steps",
+    "batch_size",
+    "learning_rate",
+    "clip_norm",
+    "records_per_user",
+    "method",
+    "precision",
+)
+_TRAINING += ("epochs", "time")
 
 
 def census(options: Spending) -> Query[CountPlan, Census] | None:
@@ -27,33 +38,18 @@ def census(options: Spending) -> Query[CountPlan, Census] | None:
     if (plan := budget_of(options).count) is None:
         return None
     # With room for the whole run, so that a run which cannot finish spends nothing.
-    inputs = {"--epsilon": plan.epsilon, "--delta": options.delta}
+    inputs = {"--epsilon": plan.epsilon, "--delta": options.delta, "--time": plan.lengths or None}
     charge = Charge("census", inputs, plan, (plan.epsilon, plan.delta), (options.top_epsilon, options.delta))
-    return _valued("census", charge, Census, lambda records, paid: queries.noised_census(records.sizes, paid))
-
-
-def labels(options: Synthesis) -> Query[LabelPlan, dict[str, float]] | None:
-    """The labels that may be released, with their noised counts."""
-    if (plan := (budget := budget_of(options)).labels) is None:
-        return None
-    inputs: Key = {"--epsilon": plan.epsilon, "--delta": options.delta, "--labels": options.labels}
-    charge = Charge(
-        "labels",
-        inputs,
-        plan,
-        (plan.epsilon, plan.delta),
-        (budget.rest[0] + plan.epsilon, budget.rest[1] + plan.delta),
-    )
-    return _valued(
-        "labels",
+    return valued(
+        "census",
         charge,
-        dict[str, float],
-        lambda records, paid: queries.noised_labels(records.votes, options.labels, paid),
+        Census,
+        lambda records, paid: queries.noised_census(records.sizes, paid, records.lengths),
     )
 
 
-def models_charge[P: TrainingPlan](options: Spending, plan: P) -> Charge[P]:
-    """For every planned model and gauge."""
+def models_charge[P: TrainingPlan](options: Spending, plan: P, more: Key | None = None) -> Charge[P]:
+    """For every planned model, statistic and gauge. `more` names what else they depend on."""
     inputs: dict[str, Plain] = {
         flag(name): getattr(options, name) for name in (*_TRAINING, "delta", "public_count")
     }
@@ -66,12 +62,12 @@ def models_charge[P: TrainingPlan](options: Spending, plan: P) -> Charge[P]:
             "--epsilon": None if ladder else options.epsilon,
         }
         inputs["--max-advantage"] = options.max_advantage if plan.reason else None
-    if isinstance(options, Synthesis):  # another seed asks for more text, which is free
-        inputs |= {"--seed": None, "--labels": options.labels}
-    guarantee = plan.guarantee
-    added = [part for part in (guarantee.count, guarantee.labels) if part]
-    cost = guarantee.epsilon - sum(p.epsilon for p in added), guarantee.delta - sum(p.delta for p in added)
-    return Charge("models", inputs, plan, cost)
+    guarantee, count = plan.guarantee, plan.guarantee.count
+    cost = (
+        guarantee.epsilon - (count.epsilon if count else 0),
+        guarantee.delta - (count.delta if count else 0),
+    )
+    return Charge("models", {**inputs, **(more or {})}, plan, cost)
 
 
 def model[P: TrainingPlan](
@@ -88,18 +84,38 @@ def gauges(
     folder: RunFolder, setup: Setup, charge: Charge[Design], rung: int, trained: Trained, control: Control
 ) -> Query[Design, Readings]:
     def read(records: Records, design: Design) -> Readings:
-        sample = records.sample
-        passes = passes_of(folder, setup, Tuned.of(trained), sample.examples, "the model", for_gauges=True)
+        sample, passes = records.sample, _gauged_passes(folder, setup, trained, records)
         gains = sample.by_unit(passes.base.loss - passes.target.loss)[~sample.member]
-        attacks = [sample.sides(scores) for scores in control.gate_scores(passes, sample).values()]
         return Readings(
-            queries.noised_advantage(attacks, design.gauges), queries.noised_gain(gains, design.gauges)
+            _model_advantage(passes, sample, control, design), queries.noised_gain([gains], design.gauges)
         )
 
-    return _valued(f"gauges {rung}", charge, Readings, read, {"model": trained.digest})
+    return valued(f"gauges {rung}", charge, Readings, read, {"model": trained.digest})
 
 
-def _valued[P, T](
+def advantage(
+    folder: RunFolder, setup: Setup, charge: Charge[Design], rung: int, trained: Trained, control: Control
+) -> Query[Design, float]:
+    """The privacy gauge alone, for a model whose text is what is judged."""
+
+    def read(records: Records, design: Design) -> float:
+        return _model_advantage(
+            _gauged_passes(folder, setup, trained, records), records.sample, control, design
+        )
+
+    return valued(f"advantage {rung}", charge, float, read, {"model": trained.digest})
+
+
+def _gauged_passes(folder: RunFolder, setup: Setup, trained: Trained, records: Records) -> Passes:
+    return passes_of(folder, setup, Tuned.of(trained), records.sample.examples, "the model", for_gauges=True)
+
+
+def _model_advantage(passes: Passes, sample: Sample, control: Control, design: Design) -> float:
+    attacks = [sample.sides(scores) for scores in control.gate_scores(passes, sample).values()]
+    return queries.noised_advantage(attacks, design.gauges)
+
+
+def valued[P, T](
     name: str, charge: Charge[P], kind: type[T], answer: Callable[[Records, P], T], key: Key | None = None
 ) -> Query[P, T]:
     """A query whose answer is one JSON value."""

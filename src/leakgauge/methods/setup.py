@@ -1,6 +1,7 @@
 """What it takes to train or to score, whatever the records."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 
@@ -9,6 +10,7 @@ from leakgauge.models.load import choose_device, has_bf16, load_base
 from leakgauge.models.types import Model
 from leakgauge.options import Tuning
 from leakgauge.training.memory import room_on
+from leakgauge.training.recipe import Precision, SelfCheck
 
 
 @dataclass(frozen=True)
@@ -18,11 +20,14 @@ class Setup:
     device: torch.device
     max_length: int
     room: int  # bytes of the device's memory
+    # What public text showed of the model, so that a command's later trainings need not find it again.
+    checks: dict[object, tuple[SelfCheck, int, bool]] = field(default_factory=dict, compare=False)
 
     @property
-    def bf16(self) -> bool:
-        precision = self.options.precision
-        return has_bf16(self.device) if precision == "auto" else precision == "bf16"
+    def precision(self) -> Precision | Literal["faster"]:
+        if self.options.precision != "auto":
+            return self.options.precision
+        return "faster" if has_bf16(self.device) else "fp32"
 
     @property
     def key(self) -> dict[str, str]:

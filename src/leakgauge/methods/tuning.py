@@ -1,5 +1,6 @@
 """A model that is tuned from the base model, and stored."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,9 +21,9 @@ from leakgauge.training.gradients.selfcheck import PROBES, self_check
 from leakgauge.training.gradients.source import Gradients
 from leakgauge.training.loop import fit
 from leakgauge.training.memory import tokens_that_fit
-from leakgauge.training.recipe import Recipe, Trained, Training, TrainingLog
+from leakgauge.training.recipe import Recipe, SelfCheck, Trained, Training, TrainingLog
 from leakgauge.training.tolerance import default_rate
-from leakgauge.training.weights import make_trainable
+from leakgauge.training.weights import Trainable, make_trainable
 
 
 def tuned(folder: RunFolder, setup: Setup, units: Units, recipe: Recipe, label: str) -> Trained:
@@ -70,25 +71,39 @@ def fit_model(
     checkpoint: Path | None = None,
     head: bool = False,
 ) -> Model:
-    tokenizer, length = setup.base.tokenizer, setup.max_length
     trainable = make_trainable(model, recipe.lora_r, recipe.seed, head)
-    # The canary check's head is narrower than the vocabulary.
-    rows = len(model.get_output_embeddings().weight)
-    probes = [replace(probe, ids=probe.ids % rows) for probe in encode(PROBES, tokenizer, length)]
-    check = self_check(trainable, probes, setup.bf16, length)
-    private = isinstance(recipe.plan, Plan)
-    budget = tokens_that_fit(trainable, probes[:1], private, setup.room) if check.path == "fast" else None
-    if budget is not None and budget < min(length, token_budget(setup.device)):
-        log.info("Memory is short, so activations are recomputed.")
-        trainable, budget = replace(trainable, recompute=True), min(length, token_budget(setup.device))
-        check = self_check(trainable, probes, setup.bf16, length)
-    if check.note:
-        log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
-    rate = recipe.learning_rate or default_rate(trainable, tokenizer, recipe.plan)
-    speed = fit(
-        Gradients(trainable, units, check, budget), recipe.plan, rate, f"training {label}", checkpoint
-    )
+    gradients = checked_gradients(setup, trainable, units, isinstance(recipe.plan, Plan))
+    rate = recipe.learning_rate or default_rate(trainable, setup.base.tokenizer, recipe.plan)
+    speed, check = fit(gradients, recipe.plan, rate, f"training {label}", checkpoint), gradients.check
     setup.base.check_unchanged()  # the weights may be mapped from its files
     recipe = replace(recipe, learning_rate=rate)
     storage.write_json(stage / "training.json", TrainingLog(recipe, check, setup.device.type, speed))
     return trainable.model
+
+
+def checked_gradients(setup: Setup, trainable: Trainable, units: Units, private: bool) -> Gradients:
+    key = private, tuple(weight.shape for weight in trainable.spans)
+    if key not in setup.checks:
+        setup.checks[key] = _check(setup, trainable, private)
+    check, budget, recompute = setup.checks[key]
+    return Gradients(replace(trainable, recompute=recompute), units, check, budget, private)
+
+
+def _check(setup: Setup, trainable: Trainable, private: bool) -> tuple[SelfCheck, int, bool]:
+    """With the tokens that a batch may hold, and whether activations must be recomputed."""
+    length, rows = setup.max_length, len(trainable.network.get_output_embeddings().weight)
+    # The canary check's head is narrower than the vocabulary.
+    probes = [replace(probe, ids=probe.ids % rows) for probe in encode(PROBES, setup.base.tokenizer, length)]
+    budget, least = token_budget(setup.device), min(length, token_budget(setup.device))
+    with suppress(Exception):  # the self-check will say why the fast path fails
+        budget = tokens_that_fit(trainable, probes[:1], private, setup.room)
+    if budget < least:
+        log.info("Memory is short, so activations are recomputed.")
+        trainable, budget = replace(trainable, recompute=True), least
+    budget = 1 << budget.bit_length() - 1
+    # A step's batches are full, and short records take more memory a token.
+    shape = max(budget * 3 // 4, 1) if private else None
+    check = self_check(trainable, probes, setup.precision, length, shape)
+    if check.note:
+        log.info("Training on the %s path in %s: %s.", check.path, check.precision, check.note)
+    return check, budget, trainable.recompute

@@ -6,7 +6,7 @@ import torch
 
 # Some rotary embeddings rescale by the longest record in the batch, from 2,048 tokens up. That would
 # let one record change another, so longer records go alone.
-_LONGEST_SHARED = 2048
+LONGEST_SHARED = 2048
 
 
 def token_budget(device: torch.device) -> int:
@@ -19,6 +19,6 @@ def micro_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
     start = 0
     while start < len(order):
         longest = lengths[order[start]]
-        size = max(budget // longest, 1) if longest < _LONGEST_SHARED else 1
+        size = max(budget // longest, 1) if longest < LONGEST_SHARED else 1
         yield order[start : start + size]
         start += size

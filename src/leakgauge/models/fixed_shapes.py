@@ -17,12 +17,17 @@ Batch = list[Example]
 Tables = Callable[[list[Batch]], list[NDArray[np.float32]]]  # a column for each scored token of each batch
 
 
+def width_for(length: int) -> int:
+    """0 if it is longer than any."""
+    return int(_WIDTHS[place]) if (place := _WIDTHS.searchsorted(length)) < len(_WIDTHS) else 0
+
+
 def in_fixed_shapes(chunks: Sequence[Example], budget: int, tables: Tables) -> list[NDArray[np.float32]]:
     """Each chunk's columns. A `budget` of 0 reads every chunk alone."""
     by_width = defaultdict(list)
     for index, chunk in enumerate(chunks):
-        widths = _WIDTHS[(len(chunk.inputs) <= _WIDTHS) & (budget >= _WIDTHS * _LEAST_ROWS)]
-        by_width[int(widths[0]) if len(widths) else 0].append(index)
+        width = width_for(len(chunk.inputs))
+        by_width[width if width * _LEAST_ROWS <= budget else 0].append(index)
     shared = [width for width in sorted(by_width) if width]
     # A kernel may round the last rows of its share otherwise, so one made-up chunk is tried in every row.
     trials = tables([[_made_up(width)] * (budget // width) for width in shared]) if shared else []

@@ -1,7 +1,7 @@
-"""Samples from a model. No row is padded, a shared prompt is read once, and a finished row leaves."""
+"""Samples from a model. No row is padded, rows that agree so far are read once, and a finished row leaves."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -19,6 +19,8 @@ from leakgauge.models.products import fastest_products
 from leakgauge.models.types import Model, Tokenizer
 
 _LEAST_ROWS, _MOST_ROWS = 16, 1024
+# Each row's next token, from its logits, its number and what it has written. It may overwrite the logits.
+Choose = Callable[[Tensor, np.ndarray, Sequence[np.ndarray]], Tensor]
 
 
 def sample(
@@ -32,7 +34,7 @@ def sample(
     """One continuation of each prompt, of up to `tokens` tokens. The model's own settings are ignored."""
     lengths = [len(prompt) + tokens for prompt in prompts]
     rows = min(_MOST_ROWS, max(len(prompts) // ranks.size, _LEAST_ROWS)) if ranks.size > 1 else _MOST_ROWS
-    batches = list(micro_batches(lengths, min(_cache_tokens(model), rows * min(lengths, default=1))))
+    batches = list(micro_batches(lengths, min(cache_tokens(model), rows * min(lengths, default=1))))
     work = partial(_continue_all, model, tokens, tokenizer.eos_token_id, decoding, seed)
     drawn = ranks.spread(work, [[prompts[index] for index in batch] for batch in batches])
     decode = partial(tokenizer.batch_decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
@@ -53,12 +55,16 @@ def _continue_all(
     generator, drawn = torch.Generator(model.device).manual_seed((seed + ranks.rank * 0x9E3779B9) % 2**63), []
     with fastest_products(model), progress.bar("sampling", sum(map(len, batches)), "text") as bar:
         for prompts in batches:
-            drawn.append(_continue(model, prompts, tokens, end, decoding, generator))
+            drawn.append(
+                continuations(
+                    model, prompts, tokens, end, lambda logits, *_: draw(logits, decoding, generator)
+                )
+            )
             bar.update(len(prompts))
     return drawn
 
 
-def _cache_tokens(model: Model) -> int:
+def cache_tokens(model: Model) -> int:
     """How many tokens' keys and values may be kept. It is fixed, so that a seed gives one text."""
     config = model.config.get_text_config()
     heads = getattr(config, "num_attention_heads", 1)
@@ -67,41 +73,63 @@ def _cache_tokens(model: Model) -> int:
     return int(room // (2 * 4 * width * config.num_hidden_layers))
 
 
-def _continue(
+def continuations(
     model: Model,
     prompts: Sequence[Sequence[int]],
     tokens: int,
     end: int,
-    decoding: Decoding,
-    generator: torch.Generator,
+    choose: Choose,
 ) -> list[list[int]]:
     """All rows stand at one position. One whose prompt is longer takes its next token from there."""
     starts = np.array([len(prompt) for prompt in prompts])
     ids = np.full((len(prompts), starts.max() + tokens), end)
     for row, prompt in zip(ids, prompts, strict=True):
         row[: len(prompt)] = prompt
-    ends, first = starts + tokens, int(starts.min())
+    ends, position = starts + tokens, 0
     reader, live = _Reader(model, *ids.shape), np.arange(len(ids))
-    _, distinct, source = np.unique(ids[:, :first], return_index=True, return_inverse=True, axis=0)
-    logits = reader.logits(ids[distinct, :first])[torch.from_numpy(source)]
-    for position in range(first, ids.shape[1]):
-        free = starts[live] <= position
-        ids[live[free], position] = draw(logits, decoding, generator).cpu().numpy()[free]
-        ends[live[free & (ids[live, position] == end)]] = position
-        kept = _closed_up(position + 1 < ends[live])
-        if not len(kept):
-            break
-        reader.keep(source[kept])
-        live, source = live[kept], np.arange(len(kept))
-        logits = reader.logits(ids[live, : position + 1])
+    place = np.zeros_like(live)  # of each live row in the cache
+    while len(live):
+        parents, first, place = _branches(place, ids[live, position])
+        position += 1
+        while (
+            position < starts[live].min() and (ids[live, position] == ids[live[first[place]], position]).all()
+        ):
+            position += 1
+        reader.keep(parents)
+        logits = reader.logits(ids[live[first], :position])
+        order = np.argsort(place, kind="stable")
+        live, place = live[order], place[order]
+        if not (free := starts[live] <= position).any():
+            continue
+        if len(logits) < len(live) or not free.all():
+            logits = _rows(logits, place[free])
+        rows = live[free]
+        ids[rows, position] = (
+            choose(logits, rows, [ids[row, starts[row] : position] for row in rows]).cpu().numpy()
+        )
+        ends[rows[ids[rows, position] == end]] = position
+        live, place = (each[position + 1 < ends[live]] for each in (live, place))
     return [row[start:stop].tolist() for row, start, stop in zip(ids, starts, ends, strict=True)]
 
 
-def _closed_up(alive: np.ndarray) -> np.ndarray:
-    """The live rows, with the last ones moved into the gaps, so that the others' caches stay in place."""
-    kept = np.arange(alive.sum())
-    kept[~alive[: len(kept)]] = len(kept) + np.flatnonzero(alive[len(kept) :])
-    return kept
+def _branches(place: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each new place in the cache, its old place and one of its rows; and each row's new place.
+
+    A place's first branch stays where it is if it can, so that few keys and values are copied.
+    """
+    _, first, branch = np.unique(place << 32 | tokens, return_index=True, return_inverse=True)
+    old = place[first]
+    stays = (np.diff(old, prepend=-1) > 0) & (old < len(old))
+    new = old.copy()
+    new[~stays] = np.setdiff1d(np.arange(len(old)), old[stays])
+    order = new.argsort()
+    return old[order], first[order], new[branch]
+
+
+def _rows(logits: Tensor, rows: np.ndarray) -> Tensor:
+    """In either memory layout."""
+    index = torch.from_numpy(rows).to(logits.device)
+    return logits.index_select(0, index) if logits.is_contiguous() else logits.T.index_select(1, index).T
 
 
 class _Reader:
@@ -119,6 +147,9 @@ class _Reader:
         ]
 
     def logits(self, ids: np.ndarray) -> Tensor:
+        if 0 < self._read < ids.shape[1] - 1 and not all(type(x) is _Reserved for x in self._cache.layers):
+            for length in range(self._read + 1, ids.shape[1]):  # a recurrent state goes on by single tokens
+                self.logits(ids[:, :length])
         unread = torch.from_numpy(ids[:, self._read :]).to(self._model.device)
         with self._model.get_output_embeddings().register_forward_pre_hook(lambda _, args: args[0][:, -1:]):
             cache = {} if self._rereads else {self._name: self._cache}

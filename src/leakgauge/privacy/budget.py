@@ -8,8 +8,8 @@ from typing import Literal
 from scipy import special
 
 from leakgauge.privacy import accounting
-from leakgauge.privacy.guarantee import Guarantee, Rung, proved_advantage, round_up
-from leakgauge.privacy.plan import MAX_NOISE, CountPlan, Event, GaugePlan, LabelPlan, Plan
+from leakgauge.privacy.guarantee import Guarantee, Rung, composed_delta, proved_advantage, round_up
+from leakgauge.privacy.plan import MAX_NOISE, CountPlan, Event, GaugePlan, LabelPlan, Plan, Spend
 
 LADDER_RATIOS = (1, 1 / 4, 1 / 16)
 
@@ -19,18 +19,22 @@ class Budget:
     epsilon: float
     delta: float
     count: CountPlan | None
+    # Readings whose noise is set already. They compose with the models and the gauges.
     labels: LabelPlan | None = None
+    statistics: tuple[Spend, ...] = ()
 
     @property
-    def fixed(self) -> list[CountPlan | LabelPlan]:
-        return [part for part in (self.count, self.labels) if part]
+    def beside(self) -> tuple[Spend, ...]:
+        return (self.labels.spend, *self.statistics) if self.labels else self.statistics
 
     @property
     def rest(self) -> tuple[float, float]:
-        """What the counts leave for the models and the gauges."""
-        return self.epsilon - sum(p.epsilon for p in self.fixed), self.delta - sum(
-            p.delta for p in self.fixed
-        )
+        """What the count, and the thresholds' delta, leave for the parts that compose."""
+        counted = (self.count.epsilon, self.count.delta) if self.count else (0, 0)
+        return self.epsilon - counted[0], composed_delta(self.beside, self.delta - counted[1])
+
+    def events(self, plans: Sequence[Plan], gauges: GaugePlan | None) -> list[Event]:
+        return [*(part.spend.event for part in (*plans, gauges) if part), *(s.event for s in self.beside)]
 
     def gauge_noise(self, rungs: int, share: float) -> float:
         """The noise at which all gauges together have this share of the budget's signal-to-noise ratio."""
@@ -50,43 +54,42 @@ class Budget:
                 plan(self.calibrate(top * r, event.sampling_rate, event.steps, event.group_size))
                 for r in ratios
             ]
-            total = accounting.epsilon(_events(plans, gauges), delta)
+            total = accounting.epsilon(self.events(plans, gauges), delta)
             attempts += 1
             if total <= target and (total >= 0.995 * target or attempts >= 4):
                 return plans
             top = min(target, top * 0.998 * target / total)
 
-    def charge(self, plans: Sequence[Plan], gauges: GaugePlan | None) -> Guarantee:
+    def charge(
+        self, plans: Sequence[Plan], gauges: GaugePlan | None, unit: Literal["record", "user"]
+    ) -> Guarantee:
         delta = self.rest[1]
-        total = accounting.epsilon(_events(plans, gauges), delta)
+        total = accounting.epsilon(self.events(plans, gauges), delta) + (
+            self.count.epsilon if self.count else 0
+        )
         bounds = [accounting.proved_bounds([plan.event], delta) for plan in plans]
         rungs = tuple(
             Rung(p, replace(b, epsilon=round_up(b.epsilon))) for p, b in zip(plans, bounds, strict=True)
         )
-        total += sum(part.epsilon for part in self.fixed)
-        unit: Literal["record", "user"] = "user" if plans[0].method else "record"
         guarantee = Guarantee(
             total, self.delta, rungs, gauges, self.count, unit, labels=self.labels, with_copies=True
         )
-        guarantee = replace(guarantee, advantage=proved_advantage(guarantee.spends))
+        spends = (*guarantee.spends, *self.statistics)
+        guarantee = replace(guarantee, spends=spends, advantage=proved_advantage(spends))
         return guarantee if self.count else replace(guarantee, adjacency="zero out one unit")
 
 
-def open_budget(epsilon: float, delta: float, public_count: bool, users: bool) -> Budget:
+def open_budget(
+    epsilon: float, delta: float, public_count: bool, users: bool, lengths: bool = False
+) -> Budget:
     if public_count:
         return Budget(epsilon, delta, None)
-    readings = 2 if users else 1
+    readings = 1 + users + lengths
     share, delta_share = min(0.15 * readings, epsilon / 20), delta / 100
     noise = accounting.gaussian_noise(share, delta_share) * math.sqrt(readings)
-    return Budget(epsilon, delta, CountPlan(share, delta_share, noise, readings))
+    return Budget(epsilon, delta, CountPlan(share, delta_share, noise, readings, lengths))
 
 
-def label_plan(epsilon: float, delta: float, declared: bool) -> LabelPlan:
-    """Half of its delta is the chance that a label which one unit alone has passes the threshold."""
-    share, half = min(0.5, epsilon / 10), delta / 20
-    noise = accounting.gaussian_noise(share, half)
-    return LabelPlan(share, 2 * half, noise, None if declared else 1 - noise * float(special.ndtri(half)))
-
-
-def _events(plans: Sequence[Plan], gauges: GaugePlan | None) -> list[Event]:
-    return [part.spend.event for part in (*plans, gauges) if part]
+def key_threshold(noise: float, keys: int, delta: float) -> float:
+    """`delta` is the chance that any of the keys which one unit alone has passes it."""
+    return 1 - noise * float(special.ndtri(delta / keys))

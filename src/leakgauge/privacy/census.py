@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 LEAST_UNITS = 10  # noise can push a small count below zero
 # The largest size in each bin of the histogram. Larger users count as having the last.
 BINS = (1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 64, 128, 256)
+TOKENS_A_SIZE = 4  # lengths go into the same bins, which so reach 1,024 tokens
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Census:
 
     units: int
     shares: tuple[float, ...] = (1.0,)  # of the units that hold 1, 2, 3, ... records
+    tokens: float | None = None  # in the mean record, if that was asked
 
     @property
     def median(self) -> int:
@@ -35,7 +37,7 @@ def exact_census(sizes: Sequence[int]) -> Census:
     return Census(max(len(sizes), LEAST_UNITS), tuple(shares.tolist()))
 
 
-def histogram(sizes: Sequence[int]) -> NDArray[np.int64]:
+def histogram(sizes: Sequence[float]) -> NDArray[np.int64]:
     """A unit falls in one bin, so it moves the histogram by 1."""
     return np.bincount(np.searchsorted(BINS[:-1], sizes), minlength=len(BINS))
 
@@ -54,6 +56,11 @@ def from_histogram(units: int, noised: Sequence[float], noise: float) -> Census:
     widths, weights = np.diff(BINS, prepend=0), np.where(kept, np.maximum(counts, 1e-9), 0)
     shares = np.repeat(weights / weights.sum() / widths, widths)
     return Census(units, tuple(np.trim_zeros(shares, "b").tolist()))
+
+
+def mean_length(noised: Sequence[float], noise: float) -> float:
+    """From a histogram of each unit's mean length."""
+    return TOKENS_A_SIZE * (from_histogram(1, noised, noise).records(BINS[-1]) - 0.5)
 
 
 def likely_records(sizes: Sequence[int], noise: float, users: bool) -> tuple[int, int]:

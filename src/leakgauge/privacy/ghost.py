@@ -14,16 +14,18 @@ from torch import Tensor
 
 # The share of the clip norm kept for rounding. The self-check holds each model's rounding within it.
 FP32_MARGIN = 0.002
-BF16_MARGIN = 0.04
+BF16_MARGIN = 0.01
 _VOCABULARY_SIZED = 20_000
 _NORM_BLOCK = 1 << 18
+_NARROW = 64  # a matrix with so short a side, as an adapter's, is cheap to multiply in float32
 
 
 class Layout:
     """Which rows of a [tokens, ...] tensor belong to which unit. A unit's rows are adjacent."""
 
-    def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
-        self.lengths = list(lengths)
+    def __init__(self, lengths: Sequence[int], device: torch.device, shape: int | None = None) -> None:
+        """`shape` counts the rows of a batch that units may share. Those after the last unit are filler."""
+        self.lengths, self.shape = list(lengths), shape
         counts = torch.tensor(self.lengths)
         offsets = torch.arange(max(self.lengths))
         self.unit = torch.repeat_interleave(counts).to(device)
@@ -97,7 +99,10 @@ def compact(uses: Sequence[Outer]) -> Sequence[Outer] | Tensor:
     if len(uses) > 1 or use.is_lookup:
         return uses
     layout, rows, columns = use.layout, use.left.shape[1], use.right.shape[1]
-    if rows * columns > max(layout.lengths) * (rows + columns):
+    # A GPU rounds a wide matrix's two forms differently, so other units' lengths must not choose its form.
+    if (layout.shape and min(rows, columns) > _NARROW) or rows * columns > max(layout.lengths) * (
+        rows + columns
+    ):
         return uses
     # The product is four times faster on a CPU with the narrow factor first.
     narrow, wide = (use.left, use.right) if rows <= columns else (use.right, use.left)
@@ -157,7 +162,7 @@ def _add_use(target: Tensor, use: Outer, weights: Tensor, kept: Tensor | None) -
         left = left * scale
     else:
         right = right * scale
-    if target.is_cuda and torch.bfloat16 in (use.left.dtype, use.right.dtype):
+    if target.is_cuda and use.left.dtype == torch.bfloat16 and min(target.shape) > _NARROW:
         target.add_(_product(left.T.bfloat16(), right))
     else:
         target.addmm_(left.T.float(), right.float())

@@ -46,11 +46,16 @@ class Guarantee:
         parts = (self.count, self.labels, *(rung.plan for rung in self.rungs), self.gauges)
         return tuple(part.spend for part in parts if part)
 
+    @property
+    def statistics(self) -> tuple[Spend, ...]:
+        """The spends that have no details beside their entry."""
+        return tuple(spend for spend in self.spends if spend not in self.detailed)
+
 
 def price(spends: Sequence[Spend], delta: float) -> float:
     """The total epsilon, from the noise and the sampling alone."""
     added = sum(
-        accounting.gaussian_epsilon(spend.event, spend.own_delta - _lone_key(spend))
+        accounting.gaussian_epsilon(spend.event, spend.own_delta - lone_key(spend))
         for spend in spends
         if spend.own_delta is not None
     )
@@ -62,15 +67,15 @@ def proved_advantage(spends: Sequence[Spend]) -> float:
     """Of any attack on all their answers. The count chooses the others' noise, so it stands apart."""
     parts = ([spend.event for spend in spends if (spend.name == "count") == first] for first in (True, False))
     unseen = math.prod(1 - accounting.advantage(events) for events in parts if events)
-    return min(1 - unseen + sum(map(_lone_key, spends)), 1.0)
+    return min(1 - unseen + sum(map(lone_key, spends)), 1.0)
 
 
 def composed_delta(spends: Sequence[Spend], delta: float) -> float:
     """What is left for the spends that compose."""
-    return delta - math.fsum(_lone_key(s) if s.own_delta is None else s.own_delta for s in spends)
+    return delta - math.fsum(lone_key(s) if s.own_delta is None else s.own_delta for s in spends)
 
 
-def _lone_key(spend: Spend) -> float:
+def lone_key(spend: Spend) -> float:
     """The chance that a key which one unit alone has passes the threshold."""
     if spend.threshold is None:
         return 0

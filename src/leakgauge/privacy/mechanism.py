@@ -1,10 +1,8 @@
 """One DP-SGD step. Sampling, clipping and noise happen in one call, and only the noised mean leaves."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import chain
 from operator import call
 from typing import Protocol
 
@@ -33,12 +31,11 @@ class UnitGradients(Protocol):
         """Add the weighted gradients to the flat `total`. Weight 0 adds nothing, even to a NaN gradient."""
 
 
-# For each list of record numbers, the gradient of those records' mean loss.
-GradientSource = Callable[[Sequence[Sequence[int]]], Iterable[UnitGradients]]
-Cells = Sequence[Sequence[Sequence[int]]]
-Add = Callable[[GradientSource, Cells, torch.Tensor], None]  # writes the cells' sum into a flat tensor
-# Calls an `Add`, or shares out the cells' units among several calls and adds up their sums.
-Spread = Callable[[Add, GradientSource, Cells, torch.Tensor], None]
+Draws = Sequence[Sequence[int]]  # record numbers, in the groups that are clipped together
+GradientSource = Callable[[Draws], Iterable[UnitGradients]]  # the gradient of each group's mean loss
+Add = Callable[[GradientSource, Draws, torch.Tensor], None]  # writes the draws' sum into a flat tensor
+# Calls an `Add`, or shares out the draws among several calls and adds up their sums.
+Spread = Callable[[Add, GradientSource, Draws, torch.Tensor], None]
 
 
 def clip_factors(norms: torch.Tensor, bound: float) -> torch.Tensor:
@@ -52,8 +49,8 @@ def clipped_sum(batches: Iterable[UnitGradients], clip_norm: float, total: torch
         del batch  # or it would stay in memory while the next one is computed
 
 
-def _add_clipped(clip_norm: float, gradients: GradientSource, cells: Cells, total: torch.Tensor) -> None:
-    clipped_sum(chain.from_iterable(map(gradients, cells)), clip_norm, total)
+def _add_clipped(clip_norm: float, gradients: GradientSource, draws: Draws, total: torch.Tensor) -> None:
+    clipped_sum(gradients(draws), clip_norm, total)
 
 
 def _noise(block: torch.Tensor) -> torch.Tensor:
@@ -63,17 +60,10 @@ def _noise(block: torch.Tensor) -> torch.Tensor:
 class Mechanism:
     """Runs a plan for no more steps than it accounts for. `sizes` holds each privacy unit's number of
     records, which are numbered unit after unit.
-
-    Adding a unit changes the shapes of its neighbours' batches, and so how their gradients round. To keep
-    that within the clipping margin, each unit falls into a cell of `cell_size` units on average, by its
-    own coin, and is batched only with that cell.
     """
 
-    def __init__(
-        self, plan: Plan, sizes: Sequence[int], cell_size: int | None = None, spread: Spread = call
-    ) -> None:
+    def __init__(self, plan: Plan, sizes: Sequence[int], spread: Spread = call) -> None:
         self._spread = spread
-        self._cells = math.ceil(plan.divisor / cell_size) if cell_size else 1
         self._plan = plan
         self._sizes = np.asarray(sizes, np.int64)
         self._starts = self._sizes.cumsum() - self._sizes
@@ -92,15 +82,12 @@ class Mechanism:
         self._steps_left -= 1
         plan = self._plan
         drawn = self._draw()
-        cells: list[list[list[int]]] = [[] for _ in range(self._cells)]
-        for records, cell in zip(drawn, self._stream.words(len(drawn)) % self._cells, strict=True):
-            cells[cell].append(records)
         # On a CPU, blocks that stay in cache are fastest; on a GPU, few transfers are.
         blocks = total.split(1 << 17 if total.is_cpu else 1 << 21)
         with ThreadPoolExecutor(_NOISE_THREADS) as pool:
             # The host makes a GPU's noise while the GPU computes the gradients.
             noises = map(_noise, blocks) if total.device.type in _IN_TURN else pool.map(_noise, blocks)
-            self._spread(partial(_add_clipped, plan.clip_norm), gradients, cells, total)
+            self._spread(partial(_add_clipped, plan.clip_norm), gradients, drawn, total)
             for block, noise in zip(blocks, noises, strict=True):
                 # Added in float64 and rounded once, so that the low bits do not betray the sum.
                 block.copy_(noise.mul_(plan.noise_multiplier * plan.clip_norm).add_(block).div_(plan.divisor))

@@ -103,6 +103,7 @@ class CountPlan:
     delta: float
     noise_multiplier: float
     readings: int = 1  # the count of units and, for users, the histogram of their sizes
+    lengths: bool = False  # one of the readings is a histogram of the records' lengths
 
     @property
     def spend(self) -> Spend:
@@ -111,16 +112,22 @@ class CountPlan:
 
 @dataclass(frozen=True)
 class LabelPlan:
-    """The noised count of each label, in which a unit has one vote. Like the census, it has a fixed cost."""
+    """The noised count of each label, in which a unit has one vote."""
 
-    epsilon: float
+    epsilon: float  # that it would cost alone
     delta: float
     noise_multiplier: float
     threshold: float | None  # that a label's noised count must pass; None if the labels are declared
+    composed: bool = False  # with the other parts; format 1 added its cost to theirs
 
     @property
     def spend(self) -> Spend:
-        return Spend("labels", Event(1.0, self.noise_multiplier, 1), self.delta, self.threshold)
+        return Spend(
+            "labels",
+            Event(1.0, self.noise_multiplier, 1),
+            None if self.composed else self.delta,
+            self.threshold,
+        )
 
 
 @dataclass(frozen=True)
@@ -131,14 +138,20 @@ class GaugePlan:
     rungs: int
     member_floor: int
     held_out_floor: int
-    gain_clip: float = 0.5  # nats per token
+    gain_clip: float = 0.5  # in nats a token or, for labelled text, in right answers
     advantage_factor: float = 1.0  # its gauge gets this many times the noise
+    advantage_readings: int | None = None  # if not one for each rung
+
+    @property
+    def advantages(self) -> int:
+        return self.advantage_readings or self.rungs
 
     @property
     def spend(self) -> Spend:
-        """A rung's two readings cost what two at this mean noise do."""
-        mean = self.noise_multiplier * math.sqrt(2 / (1 + self.advantage_factor**-2))
-        return Spend("gauges", Event(1.0, mean, 2 * self.rungs))
+        """The readings cost what as many at this mean noise do."""
+        ratio = self.advantages / self.rungs
+        mean = self.noise_multiplier * math.sqrt((1 + ratio) / (1 + ratio * self.advantage_factor**-2))
+        return Spend("gauges", Event(1.0, mean, self.rungs + self.advantages))
 
     @property
     def advantage_sensitivity(self) -> float:

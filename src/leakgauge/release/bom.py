@@ -18,7 +18,7 @@ def bill_of_materials(evidence: Evidence, files: Mapping[str, str]) -> dict[str,
     model = {
         "type": "machine-learning-model",
         "bom-ref": "model",
-        "name": "Differentially private language model",
+        "name": "Differentially private " + ("language model" if made.trainings else "text generator"),
         "pedigree": {"ancestors": [base]},
         "modelCard": _card(evidence),
     }
@@ -45,18 +45,16 @@ def bill_of_materials(evidence: Evidence, files: Mapping[str, str]) -> dict[str,
 
 def properties(evidence: Evidence) -> dict[str, str]:
     guarantee, rung = evidence.guarantee, evidence.dissemination.released_rung or 0
-    plan = guarantee.rungs[rung].plan
-    facts = {
+    facts: dict[str, object] = {
         "verdict": evidence.verdict,
         "epsilon": round_up(guarantee.epsilon),
         "delta": guarantee.delta,
         "unit": guarantee.unit,
-        "model-epsilon": guarantee.rungs[rung].proved.epsilon,
-        "noise-multiplier": plan.noise_multiplier,
-        "sampling-rate": plan.sampling_rate,
-        "steps": plan.steps,
-        "policy-digest": evidence.specification.digest,
     }
+    for own in guarantee.rungs[rung:][:1]:
+        facts |= {"model-epsilon": own.proved.epsilon, "noise-multiplier": own.plan.noise_multiplier}
+        facts |= {"sampling-rate": own.plan.sampling_rate, "steps": own.plan.steps}
+    facts["policy-digest"] = evidence.specification.digest
     return {f"leakgauge:{name}": str(value) for name, value in facts.items()}
 
 

@@ -1,8 +1,11 @@
 """All that a release is made of. Its gates, its verdict and its evidence follow from these fields alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
+from itertools import repeat
+from typing import Any
 
 from leakgauge.auditing import gates
 from leakgauge.auditing.findings import CanaryFindings, PositiveControl
@@ -19,10 +22,11 @@ from leakgauge.release.evidence import (
     Outcome,
     Specification,
     Synthetic,
+    TextEvaluation,
 )
 from leakgauge.release.policy import ATTACKS, DECLARED, TEXT_ATTACKS
 from leakgauge.release.standards import NEVER_TESTED, standards
-from leakgauge.release.summary import explain
+from leakgauge.release.summary import explain, whole_advantage
 from leakgauge.training.recipe import Trained
 from leakgauge.version import VERSION
 
@@ -39,6 +43,8 @@ class Text:
     records: list[Labelled]
     layout: Layout
     described: Synthetic
+    cells: Sequence[Sequence[Any]] = ()  # of each record, in the released columns
+    evaluation: TextEvaluation | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,9 @@ class Release:
     guarantee: Declared[Guarantee]
     base: Declared[BaseModel]
     models: tuple[Noised[Trained], ...] = ()
-    readings: tuple[Noised[Readings], ...] = ()  # of each model's gauges
+    readings: tuple[
+        Noised[Readings], ...
+    ] = ()  # of each model's gauges, or of those on the text that it wrote
     control: Declared[PositiveControl] | None = None
     canaries: Declared[CanaryFindings] | None = None  # for the examined model's plan
     text: Noised[Text] | None = None  # released in place of the model
@@ -58,9 +66,15 @@ class Release:
         if not (guarantee.gauges and self.control) or policy.max_advantage is None or policy.min_gain is None:
             return []
         limits = policy.max_advantage, policy.min_gain, self.control.value.detected, guarantee.advantage
+        # Attacks on text's statistics can be held only against the proof for the whole release.
+        proved = (
+            repeat(whole_advantage(guarantee))
+            if guarantee.statistics
+            else (rung.proved.advantage for rung in guarantee.rungs)
+        )
         return [
-            gates.judge(readings.value, guarantee.gauges, rung.proved.advantage, *limits)
-            for readings, rung in zip(self.readings, guarantee.rungs, strict=False)
+            gates.judge(each.value, guarantee.gauges, own, *limits)
+            for each, own in zip(self.readings, proved, strict=False)
         ]
 
     @property
@@ -80,15 +94,23 @@ class Release:
         policy, control = specification.policy, self.control.value if self.control else None
         verdict: Outcome = "not evaluated" if self.models else "planned"
         chosen, summary = 0 if self.models else None, tuple[str, ...]()
-        if guarantee.gauges and control and self.models:
+        text = self.text.value if self.text else None
+        if guarantee.gauges and control and self.readings:
             chosen, verdict = gates.choose(judged, guarantee.gauges), gates.verdict(judged, guarantee.gauges)
-            summary = explain(guarantee, policy, judged, chosen, control.detected)
+            summary = explain(
+                guarantee, policy, judged, chosen, control.detected, text.evaluation if text else None
+            )
         possible = [name for name in ATTACKS if policy.product != "model" or name not in TEXT_ATTACKS]
+        possible = possible if guarantee.rungs else list(TEXT_ATTACKS)
         untested = (*(ATTACKS[name] for name in possible if name not in policy.attacks), *NEVER_TESTED)
         late = not specification.stored_before_training or any(
             c.after_training for c in specification.changes
         )
-        computed = {"guarantee", *["implementation"] * bool(self.models), *["release"] * (chosen is not None)}
+        computed = {
+            "guarantee",
+            *["implementation"] * bool(self.models or judged),
+            *["release"] * (chosen is not None),
+        }
         computed |= {"gates", *policy.attacks} if judged else set()
         computed |= set() if late or policy.max_advantage is None else {"thresholds"}
         trainings = tuple(model.value.training for model in self.models)
@@ -98,8 +120,14 @@ class Release:
             guarantee,
             specification,
             Implementation(self.base.value.name, self.base.value.revision, trainings, versions()),
-            Evaluation(judged, control, self.canaries.value if self.canaries else None, untested),
-            Dissemination(chosen, self.text.value.described if self.text else None),
+            Evaluation(
+                judged,
+                control,
+                self.canaries.value if self.canaries else None,
+                untested,
+                text.evaluation if text else None,
+            ),
+            Dissemination(chosen, text.described if text else None),
             standards(computed, {name for name in DECLARED if getattr(policy, name)}),
         )
 

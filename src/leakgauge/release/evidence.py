@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from leakgauge.auditing.findings import CanaryFindings, PositiveControl
 from leakgauge.auditing.gates import Gates, Verdict
+from leakgauge.auditing.statistics import Estimate
 from leakgauge.data.labelled import Labelled
 from leakgauge.privacy.guarantee import Guarantee
 from leakgauge.storage import FORMAT_VERSION
@@ -69,6 +70,23 @@ class Implementation:
 
 
 @dataclass(frozen=True)
+class Accuracies:
+    """Noised shares of the held-out units that are labelled rightly."""
+
+    synthetic: float  # by a linear classifier that learned from the text
+    commonest_label: float
+    without_data: float  # by one that learned from what the base model writes for each label
+
+
+@dataclass(frozen=True)
+class TextEvaluation:
+    blur: float  # the factor on the statistics' noise at which the text was written
+    advantages: dict[str, Estimate]  # of the best attack on any statistic, by the factor
+    accuracies: Accuracies | None  # None without labels
+    judged_records: int  # the generator is judged once, by this many of its records
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """What was measured, for each rung that was reached. What is proved is in the guarantee."""
 
@@ -76,6 +94,7 @@ class Evaluation:
     positive_control: PositiveControl | None
     canaries: CanaryFindings | None
     not_tested: tuple[str, ...]
+    text: TextEvaluation | None = None
 
 
 @dataclass(frozen=True)
@@ -92,7 +111,7 @@ class Synthetic:
 
 @dataclass(frozen=True)
 class Dissemination:
-    """`released_rung` is an index into the guarantee's rungs."""
+    """`released_rung` is an index into the guarantee's rungs, or 0 if no model was tuned."""
 
     released_rung: int | None
     synthetic: Synthetic | None = None
@@ -141,7 +160,7 @@ class Statement:
     guarantee: Guarantee
     released_rung: int
     base_model: dict[str, str]
-    model_digest: str
+    model_digest: str  # blank if no model was tuned
 
 
 MANIFEST = "manifest.json"

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from leakgauge.privacy.guarantee import round_up
+from leakgauge.privacy.guarantee import Guarantee, round_up
 from leakgauge.release.evidence import Evidence
 from leakgauge.release.policy import DECLARED
 
@@ -31,6 +31,11 @@ def check_page(name: str, page: str, evidence: Evidence) -> Iterator[str]:
                 yield f"{name} says {match[0]!r}, but the evidence allows {round_up(least):g}."
     if name.endswith(".html") and re.findall(r"<h1>(.*?)</h1>", page) != [evidence.verdict.capitalize()]:
         yield f"{name} gives another verdict than the evidence."
+
+
+def judged_advantage(guarantee: Guarantee, rung: int) -> float:
+    """The proved one that the limit was held against. In format 1 that was the model's alone."""
+    return guarantee.advantage or (guarantee.rungs[rung].proved.advantage if guarantee.rungs else 1)
 
 
 def _plain(name: str, page: str, evidence: Evidence) -> str:
@@ -57,10 +62,10 @@ def _epsilons(evidence: Evidence) -> set[float]:
 def _upper_bounds(evidence: Evidence) -> Iterator[tuple[str, float]]:
     """Phrases with a number, and the least that the number may be."""
     guarantee, chosen = evidence.guarantee, evidence.dissemination.released_rung or 0
-    own, judged = guarantee.rungs[chosen].proved, evidence.evaluation.gates
-    proved = guarantee.advantage or own.advantage
+    proved, judged = judged_advantage(guarantee, chosen), evidence.evaluation.gates
     yield "(?:here it is|Total [|]|in all is) #", guarantee.epsilon
-    yield "trained at epsilon #", own.epsilon
+    if guarantee.rungs:
+        yield "trained at epsilon #", guarantee.rungs[chosen].proved.epsilon
     yield "at most # times as likely", math.exp(min(guarantee.epsilon, 20))
     yield "plus a chance of #", guarantee.delta
     yield "right more than # times", 50 + 50 * proved

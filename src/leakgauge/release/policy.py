@@ -41,6 +41,7 @@ def policy_of(options: Spending, text: bool) -> Policy:
     gated = options if isinstance(options, Gated) else None
     planned = dict.fromkeys(_ATTACKS, True) | {"extraction": gated.probes > 0} if gated else {}
     if text and isinstance(options, Synthesis):
+        planned = planned if options.tunes else {"membership": True}  # the others need a tuned model
         planned |= {"text": True, "fine_tuned": options.fine_tune_attack, "echo": options.echo}
     ladder = gated.ladder if gated else None
     return Policy(

@@ -14,7 +14,7 @@ from leakgauge.privacy import accounting
 from leakgauge.privacy.guarantee import Guarantee, composed_delta, price, proved_advantage
 from leakgauge.release.bom import properties
 from leakgauge.release.evidence import MANIFEST, Evidence, Manifest, Statement
-from leakgauge.release.figures import check_page
+from leakgauge.release.figures import check_page, judged_advantage
 
 _SLACK = 1e-4  # relative, for another machine's rounding
 _CANNOT_PROVE = (
@@ -98,7 +98,9 @@ def _check_files(root: Path, manifest: Manifest) -> Iterator[str]:
 
 def _recompute(guarantee: Guarantee, problems: list[str]) -> float:
     """From the noise and the sampling alone. No recorded epsilon is taken on trust."""
-    if not guarantee.rungs or (guarantee.gauges and guarantee.gauges.rungs < len(guarantee.rungs)):
+    if not (guarantee.rungs or guarantee.statistics) or (
+        guarantee.gauges and guarantee.gauges.rungs < len(guarantee.rungs)
+    ):
         raise UsageError("it lacks a model or a model's gauges")
     # A part that the list of spends leaves out is paid for all the same.
     spends = list((Counter(guarantee.spends) | Counter(guarantee.detailed)).elements())
@@ -131,17 +133,25 @@ def _check_report(evidence: Evidence, statement: Statement) -> Iterator[str]:
         yield "The guarantee is not within the policy's budget."
     made = evidence.implementation
     trained = [training.recipe.plan for training in made.trainings]
-    if trained != [each.plan for each in guarantee.rungs[: len(trained)]] or len(judged) > len(trained):
+    if trained != [each.plan for each in guarantee.rungs[: len(trained)]] or len(judged) > (
+        len(trained) if guarantee.rungs else 1
+    ):
         yield "The models that were trained are not the ones that the guarantee prices."
     if statement.base_model != {"name": made.base_model, "revision": made.revision}:
         yield "report.json and guarantee.json name different base models."
-    if not 0 <= rung < min(len(guarantee.rungs), len(trained)):
+    if (
+        not 0
+        <= rung
+        < (
+            min(len(guarantee.rungs), len(trained))
+            if guarantee.rungs or policy.product == "model"
+            else len(judged)
+        )
+    ):
         yield "The released model is not in the plan."
     elif policy.max_advantage is not None and policy.min_gain is not None:
         gate = judged[rung] if rung < len(judged) else None
-        least = min(
-            guarantee.advantage or guarantee.rungs[rung].proved.advantage, gate.advantage.high if gate else 1
-        )
+        least = min(judged_advantage(guarantee, rung), gate.advantage.high if gate else 1)
         if not (gate and gate.passed and least <= policy.max_advantage and gate.gain.low > policy.min_gain):
             yield "The recorded gauges do not meet the policy's thresholds."
     elif evidence.verdict == "pass":

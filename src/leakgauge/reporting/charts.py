@@ -33,6 +33,8 @@ def _svg(name: str, size: tuple[float, float], draw: Callable[[Axes], None]) -> 
 
 
 def tradeoff(result: RunResult) -> str:
+    assert result.base
+
     def draw(axes: Axes) -> None:
         private, limit = result.private_trials, result.settings["max_advantage"]
         axes.plot(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from leakgauge.release.evidence import Evidence
-from leakgauge.release.summary import LEFT_OUT, whole_advantage
+from leakgauge.release.summary import left_out, usefulness, whole_advantage
 
 
 def right_guesses(advantage: float) -> int:
@@ -19,17 +19,29 @@ _OUTCOMES = {
     "not evaluated": "The model was trained with privacy protection, but not tested for leaks or usefulness.",
     "planned": "This is a plan. Nothing has been trained, tested or released under it.",
 }
+_TEXT_OUTCOMES = {
+    "pass": "The synthetic text met the limits set for privacy and for usefulness, and is released.",
+    "fail": "The synthetic text missed the limit for privacy or for usefulness, and is not released.",
+}
 
 
 def opening(evidence: Evidence) -> list[str]:
     text = evidence.specification.policy.product == "synthetic text"
     lines = [_OUTCOMES[evidence.verdict].format("synthetic text that it wrote" if text else "it")]
+    if text and evidence.guarantee.statistics and evidence.verdict in _TEXT_OUTCOMES:
+        lines = [_TEXT_OUTCOMES[evidence.verdict]]
     if any(gate.contradicts_proof for gate in evidence.evaluation.gates):
         return [*lines, "The attacks did better than should be possible. That points to a fault in training."]
     lines.append(" ".join(_risk(evidence)))
     if evidence.guarantee.unit == "record":
         lines.append("Protection is for one record at a time. Someone with several is protected less.")
-    if text:
+    if (judged := evidence.evaluation.text) and evidence.verdict == "pass":
+        gate = evidence.evaluation.gates[evidence.dissemination.released_rung or 0]
+        useful = usefulness(judged, gate, f"{evidence.guarantee.unit}s")
+        lines.append(
+            f"{useful} The text is invented, and parts will be odd or false. Read it before you use it."
+        )
+    elif text and not evidence.guarantee.statistics:
         lines.append("No limit was set on the text's own quality. Read it before you rely on it.")
     return [*lines, *cautions(evidence)]
 
@@ -43,7 +55,8 @@ def _risk(evidence: Evidence) -> Iterator[str]:
     if judged:
         tried = right_guesses(judged[rung].advantage.high)
         target = "the model" if evidence.verdict == "pass" else "the first model"
-        yield f"The attacks that were tried on {target} ({LEFT_OUT}) are right"
+        target = "all that shaped the text" if evidence.guarantee.statistics else target
+        yield f"The attacks that were tried on {target} ({left_out(evidence.guarantee)}) are right"
         yield f"at most {tried} times, as far as a sample can show."
     if (most := right_guesses(whole_advantage(evidence.guarantee))) < 100:
         yield f"It is proved that no attack on the release, now or later, is right more than {most} times."

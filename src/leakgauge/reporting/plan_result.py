@@ -25,6 +25,15 @@ class MethodCost:
 
 
 @dataclass(frozen=True)
+class Longer:
+    """The run at some number of epochs, and the same epsilon."""
+
+    epochs: float
+    seconds: float
+    signal: float  # over the noise, in all that the model learns, as a multiple of the plan's
+
+
+@dataclass(frozen=True)
 class SynthesisCost:
     """What `synthesize` adds to a run. The plan's times include it."""
 
@@ -45,7 +54,7 @@ class SynthesisCost:
             )
         if self.echo_models:
             lines.append(
-                f"The Echo audit trains and samples {self.echo_models} more models, with "
+                f"The Echo audit makes and samples {self.echo_models} more generators, with "
                 f"{self.echo_canaries:,} canaries: about {echo} minute(s) of that, and no epsilon."
             )
         return lines
@@ -64,6 +73,7 @@ class PlanResult(Result):
     synthesis: SynthesisCost | None = None
     policy_digest: str | None = None
     report: Path | None = None  # the page for an impact assessment, with --out
+    longer: tuple[Longer, ...] = ()  # the plan, and what more time would buy
 
     def lines(self) -> list[str]:
         design = self.design
@@ -77,14 +87,15 @@ class PlanResult(Result):
             *wording.design_lines(design),
             "",
             *self._method_lines(),
-            table(rows, ("Model", "Proved advantage", "Proved true positives at 1% false")),
+            *[table(rows, ("Model", "Proved advantage", "Proved true positives at 1% false"))] * bool(rows),
             f"For the whole release, the proved advantage is {bound(whole_advantage(self.guarantee))}.",
             "",
             f"{design.holdout:.0%} of the {self.guarantee.unit}s are held out. That can show an advantage "
             f"below {design.advantage_resolution:.2f}, and a gain above "
-            f"{design.gain_resolution:.2f} nats a token.",
+            f"{design.gain_resolution:.2f}.",
             f"Time on this machine: roughly {' to '.join(minutes)} minute(s).",
             *(self.synthesis.lines() if self.synthesis else []),
+            *self._longer_lines(),
             wording.ledger_line(self.ledger),
         ]
         if self.refusal:
@@ -93,6 +104,14 @@ class PlanResult(Result):
             lines.append("A run starts from noised counts, so its settings will differ a little.")
         hint = "Give --out FOLDER to store the policy, with a page for an impact assessment."
         return [*lines, f"Policy {self.policy_digest}", f"Report: {self.report}" if self.report else hint]
+
+    def _longer_lines(self) -> list[str]:
+        rows = [
+            (f"{each.epochs:.2g}", f"{wording.minutes(each.seconds)}m", f"{each.signal:.2f}x")
+            for each in self.longer
+        ]
+        opening = "More time costs no more epsilon. It leaves less noise in what the model learns:"
+        return ["", opening, table(rows, ("--epochs", "or --time", "Signal over noise")), ""] if rows else []
 
     def _method_lines(self) -> list[str]:
         if not (comparison := self.design.comparison):

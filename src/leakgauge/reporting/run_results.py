@@ -96,7 +96,7 @@ class RunResult(Result):
     chosen: int | None  # index into guarantee.rungs
     report: Path
     release: Path | None
-    base: Trial
+    base: Trial | None  # None if no model was tuned
     trials: tuple[Trial, ...]
     data: DataSummary
     trained: int
@@ -130,7 +130,7 @@ class RunResult(Result):
         return dict(zip((trial.name for trial in self.private_trials), self.guarantee.rungs, strict=False))
 
     def beside_the_paper(self) -> tuple[PaperComparison, ...]:
-        if (baseline := self.baseline) is None:
+        if (baseline := self.baseline) is None or self.base is None:
             return ()
         return tuple(
             PaperComparison(
@@ -145,6 +145,8 @@ class RunResult(Result):
         return [*self.trial_lines(), *_closing(self, self)]
 
     def trial_lines(self) -> list[str]:
+        if self.base is None:
+            return []
         rows = [
             (
                 trial.name,

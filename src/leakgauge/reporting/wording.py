@@ -114,10 +114,13 @@ def utility_rows(utility: Utility) -> list[tuple[str, str, str]]:
     rows = [
         row("Words: median (5% to 95%)", lambda p: "{1:.0f} ({0:.0f} to {2:.0f})".format(*p.words)),
         row("Distinct word pairs", lambda p: f"{p.distinct_pairs:.1%}"),
-        row("Repeated texts", lambda p: f"{p.repeated:.1%}"),
+        row("Distinct texts", lambda p: f"{1 - p.repeated:.1%}"),
     ]
     if utility.real.distance is not None:
-        rows.append(row("Embedding distance from held-out text", lambda p: f"{p.distance:.3f}"))
+        name = f"Distance from held-out text, in {utility.encoder or 'the encoder of --encoder'}"
+        rows.append(row(name, lambda p: f"{p.distance:.3f}"))
+    if utility.real.loss is not None:
+        rows.append(row("Fluency: an outside model's loss, in nats a token", lambda p: f"{p.loss:.2f}"))
     if accuracy := utility.accuracy:
         name = f"Classifier's accuracy (commonest label: {accuracy.commonest_label.value:.3f})"
         rows.insert(0, (name, interval(accuracy.synthetic), interval(accuracy.real)))
@@ -140,11 +143,12 @@ def data_lines(data: DataSummary) -> list[str]:
 
 def guarantee_line(guarantee: Guarantee) -> str:
     models = len(guarantee.rungs)
-    parts = [f"{models} planned models" if models > 1 else "one model"]
+    parts = [f"{models} planned models" if models > 1 else "one model"] * models
+    parts += ["the statistics that steer the text"] if guarantee.statistics else []
     parts += ["the gauges"] if guarantee.gauges else []
     counts = COUNTS[guarantee.unit]
     parts += [f"{counts.lower()} ({bound(guarantee.count.epsilon)} of it)"] if guarantee.count else []
-    parts += [f"the labels ({bound(guarantee.labels.epsilon)} of it)"] if guarantee.labels else []
+    parts += ["the labels"] if guarantee.labels else []
     waived = "" if guarantee.count else f" Declared public, and so not protected: {counts.lower()}."
     covered = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
     change = (

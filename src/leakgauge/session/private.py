@@ -18,7 +18,11 @@ from leakgauge.session.folder import Key, RunFolder, checked, seal_digest
 from leakgauge.session.ledger import Ledger
 from leakgauge.session.records import Records
 
-ChargeName = Literal["census", "labels", "models"]
+ChargeName = Literal["census", "models"]
+_OLD_FOLDER = (
+    "leakgauge 0.4.0 used it with other records, options or weights, or for synthetic text, which is now "
+    "made in another way (`report` and `verify` still open what it made)"
+)
 
 
 @dataclass(frozen=True)
@@ -149,7 +153,7 @@ class PrivateSession:
             # Format 1 kept tickets in place of payments.
             names = "ticket", charge.name.removesuffix("s")
             used = any(any(self.folder.private.glob(f"stages/{name}*")) for name in names)
-            return "it was used with other records, options or weights" if used else None
+            return _OLD_FOLDER if used else None
         last, inputs = max(alike, key=lambda payment: payment.time), {**self._inputs, **charge.inputs}
         changed = [
             name for name in inputs if storage.digest(inputs[name]) != storage.digest(last.inputs.get(name))

@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -17,6 +17,7 @@ from leakgauge.models.base import Base
 from leakgauge.models.encode import Example, Units, encode
 from leakgauge.models.types import Tokenizer
 from leakgauge.options import Judging, Tuning
+from leakgauge.privacy.census import Census, exact_census
 from leakgauge.privacy.queries import Split
 
 # distinct: copies count once. copies: all stay, in one unit. rows: each row counts, as in format 1.
@@ -39,9 +40,14 @@ class Records:
         return [len(records) for records in self.units]
 
     @property
-    def votes(self) -> list[str]:
-        """One label for each unit. A user's records are in a random order that no other user affects."""
-        return [self.data.labels[rows[0]] for rows in self.rows] if self.data.labels else []
+    def lengths(self) -> list[float]:
+        """The tokens that a model reads of each unit's mean record."""
+        return [sum(len(record.inputs) for record in records) / len(records) for records in self.units]
+
+    @property
+    def exact_census(self) -> Census:
+        """For a plan, and for training without privacy."""
+        return replace(exact_census(self.sizes), tokens=float(np.average(self.lengths, weights=self.sizes)))
 
     @cached_property
     def trained(self) -> list[int]:
@@ -81,7 +87,14 @@ def encode_units(
         order = sorted(order, key=data.row_digests.__getitem__)
     # A message's other fields tell copies apart only if the chat template prints them.
     used = filter(
-        None, (data.record_digests, data.people, data.labels, [each.ids.tobytes() for each in encoded])
+        None,
+        (
+            data.record_digests,
+            data.people,
+            data.labels,
+            data.values,
+            [each.ids.tobytes() for each in encoded],
+        ),
     )
     contents = list(zip(*used, strict=True))
     if grouping == "distinct":

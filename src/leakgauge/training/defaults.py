@@ -17,17 +17,20 @@ _CLIP_NORM = 0.1
 _CORRELATION = 0.2
 
 
-def schedule(units: int, records: int, batch_size: int | None, steps: int | None) -> tuple[int, int]:
+def schedule(
+    units: int, records: int, batch_size: int | None, steps: int | None, epochs: float | None = None
+) -> tuple[int, int]:
     """The expected records a step and the number of steps; either may be given."""
     # Few large batches get more signal from a budget than many small ones, and the signal is in the units.
-    usual_steps = max(4, round(_visits(units) ** (2 / 3) / 18))
-    batch_size = batch_size or min(math.ceil(_visits(records) / usual_steps), records)
-    return batch_size, steps or math.ceil(_visits(records) / min(batch_size, records))
+    usual_steps = max(4, round((units * (epochs or usual_epochs(units))) ** (2 / 3) / 18))
+    visits = records * (epochs or usual_epochs(records))
+    batch_size = batch_size or min(math.ceil(visits / (steps if steps and epochs else usual_steps)), records)
+    return batch_size, steps or math.ceil(visits / min(batch_size, records))
 
 
-def _visits(records: int) -> float:
+def usual_epochs(records: int) -> float:
     """Small data needs repeat visits to average out the noise; large data does not."""
-    return records * min(max(math.sqrt(4000 / records), 1), 4)
+    return min(max(math.sqrt(4000 / records), 1), 4)
 
 
 def average_norm(records: ArrayLike) -> NDArray[np.float64]:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count, islice
@@ -13,13 +12,13 @@ import torch
 
 from leakgauge import progress
 from leakgauge.distributed.training import SharedSum
-from leakgauge.privacy.mechanism import Cells, GradientSource, Mechanism, Spread
+from leakgauge.privacy.mechanism import Draws, GradientSource, Mechanism, Spread
 from leakgauge.privacy.plan import Plan
 from leakgauge.training import checkpoint
 from leakgauge.training.gradients.source import Gradients
-from leakgauge.training.memory import frozen_in_bf16
 from leakgauge.training.optimizer import optimizer_for
 from leakgauge.training.recipe import Ordinary
+from leakgauge.training.weights import frozen_in
 
 _CHECKPOINT_SECONDS = 120
 _Step = Callable[[GradientSource, torch.Tensor], None]
@@ -42,12 +41,15 @@ def fit(
     shared = SharedSum(gradients)
     if isinstance(plan, Plan):
         rest = replace(plan, steps=plan.steps - first)
-        step: _Step = Mechanism(rest, gradients.sizes, gradients.check.cell_size, shared).step
+        step: _Step = Mechanism(rest, gradients.sizes, shared).step
     else:
         step = _ordinary_step(plan, sum(gradients.sizes), first, shared)
     started = last_saved = time.perf_counter()
-    frozen = frozen_in_bf16(gradients.trainable) if gradients.check.precision == "bf16" else nullcontext()
-    with frozen, shared, progress.bar(description, plan.steps - first, "step") as bar:
+    with (
+        frozen_in(gradients.trainable, gradients.check.precision),
+        shared,
+        progress.bar(description, plan.steps - first, "step") as bar,
+    ):
         for done in range(first, plan.steps):
             if saved and time.perf_counter() - last_saved > _CHECKPOINT_SECONDS and done > first:
                 checkpoint.save(saved, optimizer, done)
@@ -72,15 +74,15 @@ def _ordinary_step(plan: Ordinary, records: int, first: int, spread: Spread) -> 
         spread(
             partial(_add_mean, plan.batch_size),
             gradients,
-            [[[i] for i in islice(order, plan.batch_size)]],
+            [[i] for i in islice(order, plan.batch_size)],
             total,
         )
 
     return step
 
 
-def _add_mean(size: int, gradients: GradientSource, cells: Cells, total: torch.Tensor) -> None:
+def _add_mean(size: int, gradients: GradientSource, draws: Draws, total: torch.Tensor) -> None:
     total.zero_()
-    for batch in chain.from_iterable(map(gradients, cells)):
+    for batch in gradients(draws):
         batch.add_to(total, total.new_full([len(batch)], 1 / size))
         del batch

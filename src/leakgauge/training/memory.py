@@ -1,12 +1,10 @@
 """Fitting training into memory, by what the model needs for public text."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 
 import psutil
 import torch
 from torch import Tensor
-from transformers.pytorch_utils import Conv1D
 
 from leakgauge.models.batching import token_budget
 from leakgauge.models.encode import Example
@@ -53,18 +51,3 @@ def _bytes_a_token(trainable: Trainable, probe: Sequence[Example]) -> int:
         sizes.pop(weight.untyped_storage().data_ptr(), None)
     logits = 4 * len(trainable.network.get_output_embeddings().weight)
     return sum(sizes.values()) // length(unit) + logits
-
-
-@contextmanager
-def frozen_in_bf16(trainable: Trainable) -> Iterator[None]:
-    """Rounds the frozen matrices once, as bf16 products would at every use. Originals wait on the host."""
-    with ExitStack() as stack:
-        for layer in trainable.network.base_model.modules():
-            if isinstance(layer, torch.nn.Linear | Conv1D) and not layer.weight.requires_grad:
-                stack.callback(_put_back, layer.weight, layer.weight.data.cpu())
-                layer.weight.data = layer.weight.data.bfloat16()
-        yield
-
-
-def _put_back(weight: Tensor, original: Tensor) -> None:
-    weight.data = original.to(weight.device)

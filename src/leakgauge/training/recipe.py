@@ -6,6 +6,8 @@ from typing import Literal
 
 from leakgauge.privacy.plan import Plan
 
+Precision = Literal["fp32", "bf16"]
+
 
 @dataclass(frozen=True)
 class Ordinary:
@@ -38,11 +40,14 @@ class SelfCheck:
     """The gradient path to train on, and the evidence for it."""
 
     path: Literal["fast", "exact"]
-    precision: Literal["fp32", "bf16"]
+    precision: Precision
     gradient_error: float | None = None  # the worst record's distance from plain autograd, relative
     norm_error: float | None = None  # how far a reported norm is from that of the gradient added
     note: str | None = None
-    cell_size: int | None = None  # the records that may be batched together, on average; None is any number
+    # The token counts, largest first, of the batches in which a unit's gradient is the same to the last bit
+    # wherever it lies. With none, each unit goes alone.
+    batch_shapes: tuple[int, ...] = ()
+    threads: int | None = None  # that give those bits, if the machine's own number does not
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,18 @@
 """Which weights train, and their places in one flat gradient."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 
 import torch
+from torch import Tensor
+from transformers.pytorch_utils import Conv1D
 
 from leakgauge.errors import LeakgaugeError, first_line
 from leakgauge.models.types import Model
+from leakgauge.training.recipe import Precision
 
 
 @dataclass(frozen=True)
@@ -56,3 +61,18 @@ def make_trainable(model: Model, lora_r: int | None, seed: int, head: bool = Fal
     return Trainable(
         model, network, {p: slice(e - p.numel(), e) for p, e in zip(parameters, ends, strict=True)}
     )
+
+
+@contextmanager
+def frozen_in(trainable: Trainable, precision: Precision) -> Iterator[None]:
+    """Rounds the frozen matrices once, as bf16 products would at every use. Originals wait on the host."""
+    with ExitStack() as stack:
+        for layer in trainable.network.base_model.modules() if precision == "bf16" else ():
+            if isinstance(layer, torch.nn.Linear | Conv1D) and not layer.weight.requires_grad:
+                stack.callback(_put_back, layer.weight, layer.weight.data.cpu())
+                layer.weight.data = layer.weight.data.bfloat16()
+        yield
+
+
+def _put_back(weight: Tensor, original: Tensor) -> None:
+    weight.data = original.to(weight.device)

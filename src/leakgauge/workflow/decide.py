@@ -3,47 +3,79 @@
 Only noised answers and public text come back from the session, so nothing else can decide.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from leakgauge.auditing.gates import Readings
 from leakgauge.methods import checks, queries
 from leakgauge.methods.design import Design, design_run
 from leakgauge.options import Gated, Synthesis
-from leakgauge.privacy.noised import Declared
+from leakgauge.privacy.noised import Declared, Noised
 from leakgauge.progress import log
 from leakgauge.release.contents import Release
 from leakgauge.release.policy import policy_of, store_policy
 from leakgauge.reporting import wording
-from leakgauge.workflow.prepare import Job, base_model, census
+from leakgauge.session.private import Charge
+from leakgauge.training.recipe import Trained
+from leakgauge.workflow.prepare import Job, base_model, census, scheduled
 
 
 @dataclass(frozen=True)
 class Decision:
     release: Release
     design: Design
-    control: checks.Control
+    control: checks.Control | None  # None if no model is tuned
 
 
 def decide(job: Job, options: Gated, control: checks.Control) -> Decision:
     session, setup, folder = job.session, job.setup, job.session.folder
     with session.ledger.lock():  # no other run takes the room that the census was charged with
-        charge = queries.models_charge(options, design_run(options, census(session, options).value))
-        design = replace(session.pay(charge).value, baseline=charge.plan.baseline)
-    specification = store_policy(folder, policy_of(options, text=isinstance(options, Synthesis)))
+        counts = census(session, options).value
+        charge = queries.models_charge(options, design_run(scheduled(job, options, counts), counts))
+        decision = begin(job, options, charge, control)
+
+    def gauge(rung: int, model: Noised[Trained] | None) -> Noised[Readings]:
+        assert model
+        return session.spend(queries.gauges(folder, setup, charge, rung, model.value, control))
+
+    return descend(job, options, charge, decision, gauge)
+
+
+def begin(job: Job, options: Gated, charge: Charge[Design], control: checks.Control | None) -> Decision:
+    """Pays, stores the policy and holds units out."""
+    session = job.session
+    design = replace(session.pay(charge).value, baseline=charge.plan.baseline)
+    specification = store_policy(session.folder, policy_of(options, text=isinstance(options, Synthesis)))
     for line in wording.design_lines(design):
         log.info(line)
     session.hold_out(design.holdout, design.audit_rate, design.audit_cap)
-    release = Release(specification, Declared(design.guarantee), base_model(setup), control=control.result)
-    for index, rung in enumerate(design.guarantee.rungs):
-        model = session.spend(queries.model(folder, setup, charge, index))
-        readings = session.spend(queries.gauges(folder, setup, charge, index, model.value, control))
-        release = replace(release, models=(*release.models, model), readings=(*release.readings, readings))
-        gate = release.gates[-1]
-        log.info(
-            "epsilon %g: privacy gate %s, utility gate %s.", rung.proved.epsilon, gate.privacy, gate.utility
-        )
+    release = Release(
+        specification,
+        Declared(design.guarantee),
+        base_model(job.setup),
+        control=control.result if control else None,
+    )
+    return Decision(release, design, control)
+
+
+def descend(
+    job: Job,
+    options: Gated,
+    charge: Charge[Design],
+    decision: Decision,
+    gauge: Callable[[int, Noised[Trained] | None], Noised[Readings]],
+) -> Decision:
+    """Down the ladder until a rung passes. Text that is written with no tuned model has one rung."""
+    folder, release, rungs = job.session.folder, decision.release, decision.design.guarantee.rungs
+    for index in range(decision.design.gauges.rungs):
+        models = [job.session.spend(queries.model(folder, job.setup, charge, index))] if rungs else []
+        readings = gauge(index, models[0] if models else None)
+        release = replace(release, models=(*release.models, *models), readings=(*release.readings, readings))
+        gate, name = release.gates[-1], f"epsilon {rungs[index].proved.epsilon:g}" if rungs else "The text"
+        log.info("%s: privacy gate %s, utility gate %s.", name, gate.privacy, gate.utility)
         if gate.contradicts_proof or (gate.passed and not options.sweep):
             break
-    canaries = checks.canary_check(
-        folder, setup, design.guarantee.rungs[release.examined], options.canary_count
-    )
-    return Decision(replace(release, canaries=canaries), design, control)
+    if rungs:
+        canaries = checks.canary_check(folder, job.setup, rungs[release.examined], options.canary_count)
+        release = replace(release, canaries=canaries)
+    return replace(decision, release=release)

@@ -25,9 +25,49 @@ def examine(
     job: Job, options: Gated, decision: Decision, fingerprint: str | None
 ) -> tuple[RunResult, tuple[Exposed, ...]]:
     folder, setup, records = job.session.folder, job.setup, job.session.confidential()
-    design, release, control, sample = decision.design, decision.release, decision.control, records.sample
-    evidence, examined, trials, exposed = release.evidence, release.examined, [], tuple[Exposed, ...]()
-    assert release.canaries and evidence.verdict in ("pass", "fail", "inconclusive")
+    design, release, sample, evidence = (
+        decision.design,
+        decision.release,
+        records.sample,
+        decision.release.evidence,
+    )
+    assert evidence.verdict in ("pass", "fail", "inconclusive")
+    result = RunResult(
+        verdict=evidence.verdict,
+        summary=evidence.summary,
+        guarantee=design.guarantee,
+        chosen=evidence.dissemination.released_rung,
+        report=folder.private / "report.html",
+        release=folder.release if fingerprint else None,
+        base=None,
+        trials=(),
+        data=records.summary,
+        trained=len(records.trained),
+        audited_members=int(sample.member.sum()),
+        held_out=int((~sample.member).sum()),
+        reason=design.reason,
+        audit_cap=design.audit_cap,
+        comparison=design.comparison,
+        ledger=job.session.ledger.spent(),
+        ticket=release.readings[0].receipt,
+        settings=options.model_dump(mode="json")
+        | {"max_length": setup.max_length, "revision": setup.base.revision},
+        versions=evidence.implementation.versions,
+        evidence=evidence,
+        fingerprint=fingerprint,
+    )
+    return (
+        _with_models(job, options, decision, decision.control, result) if decision.control else (result, ())
+    )
+
+
+def _with_models(
+    job: Job, options: Gated, decision: Decision, control: Control, result: RunResult
+) -> tuple[RunResult, tuple[Exposed, ...]]:
+    folder, setup, records = job.session.folder, job.setup, job.session.confidential()
+    design, release, sample = decision.design, decision.release, records.sample
+    examined, trials, exposed = release.examined, [], tuple[Exposed, ...]()
+    assert release.canaries
     if design.baseline:
         capped = [unit[: design.audit_cap] for unit in records.training]
         corpora = {"records": sample.examples, "general": job.general}
@@ -48,33 +88,11 @@ def examine(
     named = [records.identifiers[unit] for unit in records.audited]
     extracted = extract(folder, setup, tuned, sample, own, named, options.probes)
     untuned = [Passes.alone(each.base) for each in passes[0]]
-    return RunResult(
-        verdict=evidence.verdict,
-        summary=evidence.summary,
-        guarantee=design.guarantee,
-        chosen=evidence.dissemination.released_rung,
-        report=folder.private / "report.html",
-        release=folder.release if fingerprint else None,
-        base=trial_of("base model", sample, control, untuned[0], untuned[1])[0],
-        trials=tuple(trials),
-        data=records.summary,
-        trained=len(records.trained),
-        audited_members=int(sample.member.sum()),
-        held_out=int((~sample.member).sum()),
-        reason=design.reason,
-        audit_cap=design.audit_cap,
-        comparison=design.comparison,
-        ledger=job.session.ledger.spent(),
-        ticket=release.models[0].receipt,
-        checks=Checks(
-            examined, control.result.value, controls(sample, own.base), release.canaries.value, extracted
-        ),
-        settings=options.model_dump(mode="json")
-        | {"max_length": setup.max_length, "revision": setup.base.revision},
-        versions=evidence.implementation.versions,
-        evidence=evidence,
-        fingerprint=fingerprint,
-    ), exposed
+    checks = Checks(
+        examined, control.result.value, controls(sample, own.base), release.canaries.value, extracted
+    )
+    base, _ = trial_of("base model", sample, control, untuned[0], untuned[1])
+    return replace(result, base=base, trials=tuple(trials), checks=checks), exposed
 
 
 def both_passes(job: Job, trained: Trained, sample: Sample) -> tuple[Passes, Passes]:

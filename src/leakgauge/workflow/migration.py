@@ -17,11 +17,19 @@ from safetensors.numpy import load_file
 
 from leakgauge import storage
 from leakgauge.methods import checks, queries
-from leakgauge.methods.design import Design, TrainingPlan, design_run, design_training, recipe_of
+from leakgauge.methods.design import (
+    Design,
+    TrainingPlan,
+    design_run,
+    design_training,
+    recipe_of,
+    sampled_records,
+)
 from leakgauge.methods.setup import Setup
 from leakgauge.methods.tuning import read_trained
 from leakgauge.models.encode import fingerprint
 from leakgauge.options import Gated, Spending, Synthesis
+from leakgauge.privacy.census import LEAST_UNITS, Census
 from leakgauge.privacy.plan import MAX_NOISE
 from leakgauge.privacy.queries import Split
 from leakgauge.release.evidence import Evidence
@@ -32,6 +40,7 @@ from leakgauge.session.private import PrivateSession, Query
 from leakgauge.session.records import Records
 from leakgauge.training.recipe import Recipe
 
+_COUNT = ("epsilon", "delta", "noise_multiplier", "readings")
 _GAUGES = ("noise_multiplier", "rungs", "member_floor", "held_out_floor", "gain_clip")
 
 
@@ -44,34 +53,42 @@ def resume(
     folder: RunFolder, setup: Setup, options: Spending, records: Records, inputs: Key, ledger: Ledger
 ) -> PrivateSession | None:
     """A session on the records as they are filed, if the folder has paid for this command on them."""
+    if options.epochs or options.time or isinstance(options, Synthesis):  # format 1 made text in another way
+        return None
     tokens, stored = fingerprint(records.units), list(_stored_evidence(folder))
     session = PrivateSession(
         folder, records, {**inputs, "the records' order": tokens}, ledger, options.spend_again
     )
-
-    def adopt_count(query: Query[Any, Any], part: str, *key: object) -> bool:
-        for plan in (query.charge.plan, *(getattr(each.guarantee, part) for each in stored)):
-            same = plan and (plan.epsilon, plan.delta) == query.charge.cost
-            if same and (charge_id := _ticket(folder, ((tokens, *key, plan), ledger.unit))):
-                session.payment(replace(query.charge, plan=plan), charge_id)
-                _adopt(session, query, _stage(folder, query.name, (tokens, *key, plan)))
-        return session.has_paid(query.charge)
-
-    counted, labelled = (
-        queries.census(options),
-        queries.labels(options) if isinstance(options, Synthesis) else None,
-    )
-    if counted and not adopt_count(counted, "count"):
-        return None
-    if labelled and not adopt_count(labelled, "labels", records.votes, labelled.charge.inputs["--labels"]):
-        return None
+    if counted := queries.census(options):
+        for count in (counted.charge.plan, *(each.guarantee.count for each in stored)):
+            if count and (count.epsilon, count.delta) == counted.charge.cost:
+                key = tokens, {name: getattr(count, name) for name in _COUNT}
+                if charge_id := _ticket(folder, (key, ledger.unit)):
+                    session.payment(replace(counted.charge, plan=count), charge_id)
+                    _adopt(session, counted, _stage(folder, counted.name, key))
+        if not session.has_paid(counted.charge):
+            return None
     census = (session.spend(counted) if counted else session.public_census()).value
-    fresh = design_run(options, census) if isinstance(options, Gated) else design_training(options, census)
+    old = _with_old_defaults(options, census)
+    fresh = design_run(old, census) if isinstance(old, Gated) else design_training(old, census)
     names = {each.implementation.base_model for each in stored}
     for plan in (*_stored_plans(fresh, options, stored), fresh):
         if _adopt_plan(session, setup, options, records, plan, names):  # again, in case it was interrupted
             break
     return session if session.has_paid(queries.models_charge(options, fresh)) else None
+
+
+def _with_old_defaults(options: Spending, census: Census) -> Spending:
+    """The share held out and the schedule that format 1 chose, wherever the command leaves them open."""
+    units, chosen = census.units, dict[str, float]()
+    if isinstance(options, Gated):
+        chosen["holdout"] = options.holdout or (0.25 if units < 2500 else min(0.4, 2000 / units))
+        units = max(round(units * (1 - chosen["holdout"])), LEAST_UNITS)
+    records = sampled_records(options, replace(census, units=units))
+    of_units, visits = (n * min(max(math.sqrt(4000 / n), 1), 4) for n in (units, records))
+    size = options.batch_size or min(math.ceil(visits / max(4, round(of_units ** (2 / 3) / 18))), records)
+    chosen |= {"batch_size": size, "steps": options.steps or math.ceil(visits / min(size, records))}
+    return options.model_copy(update=chosen)
 
 
 def _stored_plans(fresh: TrainingPlan, options: Spending, stored: list[Evidence]) -> Iterator[TrainingPlan]:
@@ -170,8 +187,9 @@ def _adopt(session: PrivateSession, query: Query[Any, Any], old: Path) -> Path |
     """Format 1 had no digests of its own, but the ledger knows each answer by one."""
 
     def build(stage: Path) -> None:
-        answer, marks = query.read(old), [path.name for path in old.glob("serial-*")]
-        serial = storage.digest(getattr(answer, "digest", answer), *marks)
+        value, marks = old / "value.json", [path.name for path in old.glob("serial-*")]
+        answer = storage.read_json(value, dict[str, Any]) if value.exists() else query.read(old).digest
+        serial = storage.digest(answer, *marks)
         if (known := draws(session.payment(query.charge).id, query.name)) and serial not in known:
             raise storage.Damaged(f"{old} is damaged; restore it from a backup, or delete it")
         _copy(old, stage)

@@ -1,32 +1,34 @@
-"""What a design would cost. Times are rough: the model's size over this machine's rate of matrix products."""
+"""What a design would cost. It uses the exact counts, spends nothing, and downloads no weights."""
 
-import time
+import math
+from collections.abc import Iterator
 from dataclasses import replace
-
-import torch
-import transformers
 
 from leakgauge import storage
 from leakgauge.data.shapes import Data
-from leakgauge.methods.design import design_run
+from leakgauge.methods import cost
+from leakgauge.methods.design import Design, design_run, sampled_records
 from leakgauge.methods.setup import Setup, open_setup
+from leakgauge.methods.synthesis.design import design_text
 from leakgauge.options import Synthesis
-from leakgauge.privacy.census import exact_census, likely_records
+from leakgauge.privacy import accounting
+from leakgauge.privacy.census import Census, likely_records
 from leakgauge.privacy.noised import Declared
+from leakgauge.privacy.plan import MAX_STEPS
 from leakgauge.release.contents import Release
 from leakgauge.release.policy import policy_of, store_policy
 from leakgauge.reporting.page import render_plan
-from leakgauge.reporting.plan_result import MethodCost, PlanResult, SynthesisCost
+from leakgauge.reporting.plan_result import Longer, MethodCost, PlanResult, SynthesisCost
 from leakgauge.session.folder import open_run
 from leakgauge.session.ledger import refusal
 from leakgauge.session.records import Records, encode_units
+from leakgauge.training import defaults
 from leakgauge.training.sampling import Candidate
 from leakgauge.workflow.audits.game import Outline
 from leakgauge.workflow.prepare import base_model, ledger_for
 from leakgauge.workflow.read import without_collection
 
 _TOKENS_A_WORD, _TRIES = 1.4, 10  # and the samples that a synthetic canary typically takes
-_CHECK_TOKENS = 12_000  # about what the positive control and the canaries cost, in tokens trained
 
 
 def plan_run(data: Data, options: Synthesis, text: bool, game: Outline | None) -> PlanResult:
@@ -49,81 +51,85 @@ def plan_run(data: Data, options: Synthesis, text: bool, game: Outline | None) -
 def _estimate(
     setup: Setup, options: Synthesis, records: Records, text: bool, game: Outline | None
 ) -> PlanResult:
-    design, (scoring, training) = design_run(options, exact_census(records.sizes)), _seconds_a_token(setup)
-    lengths = [[len(record.ids) for record in unit] for unit in records.units]
+    census, speed = records.exact_census, cost.estimated_speed(setup)
+    options = cost.within_time(options, census, speed, text) if options.time else options
+    design = design_text(options, census, options.encoder != "none") if text else design_run(options, census)
+    tuning = cost.cost_of(options, census, speed) if design.recipes else cost.Cost(0, 0, 0, 0)
+    synthesis = _synthesis(options, records, design, speed, tuning, game) if text else None
+    writing, comparison = synthesis.seconds + synthesis.echo_seconds if synthesis else 0, design.comparison
 
-    def tokens(cap: int) -> tuple[float, float]:
-        """In all and in the mean record, of those under a cap. Prolific users may write longer ones."""
-        kept = [length for unit in lengths for length in unit[:cap]]
-        return sum(kept), sum(kept) / len(kept)
-
-    def cost(candidate: Candidate) -> MethodCost:
+    def method_cost(candidate: Candidate) -> MethodCost:
         option = candidate.sampling
         dropped = sum(max(size - option.cap, 0) for size in records.sizes) if option.method == "els" else 0
-        return MethodCost(
-            candidate, dropped, option.steps * option.records * tokens(option.cap)[1] * training
-        )
+        return MethodCost(candidate, dropped, tuning.training * option.records / design.batch_size)
 
-    plan, comparison = design.guarantee.rungs[0].plan, design.comparison
-    audited = design.holdout + (1 - design.holdout) * design.audit_rate
-    audit = 2 * scoring * tokens(design.audit_cap)[0] * audited  # the base model reads along
-    trial = audit + plan.steps * design.batch_size * tokens(plan.cap)[1] * training
-    checks = _CHECK_TOKENS * training + 2 * 200 * options.probes * scoring
-    fixed, spent = checks + (trial if design.baseline else 0), ledger_for(records.data, options).spent()
-    synthesis = None
-    if text:
-        count, length = (
-            options.count or records.summary.usable,
-            records.summary.tokens / records.summary.usable,
-        )
-        writing, models, canaries, echo = count * length * scoring, 0, 0, 0.0
-        counted, likely = design.guarantee.count, None
-        if counted and not options.count:
-            likely = likely_records(records.sizes, counted.noise_multiplier, bool(options.user))
-        imitation = count * length * training * options.fine_tune_attack
-        if game:
-            models, canaries = 1 + options.reference_models, game.count
-            added = canaries / 2 * options.copies * game.words * _TOKENS_A_WORD * training
-            sampled = _TRIES * canaries * 3 * game.words * scoring * (game.real_words < game.words)
-            echo = sampled + models * (
-                trial - audit + added * plan.steps * plan.sampling_rate + writing + imitation
-            )
-        synthesis, fixed = (
-            SynthesisCost(count, writing, models, canaries, echo, likely),
-            fixed + writing + imitation + echo,
-        )
+    spent, unreached = (
+        ledger_for(records.data, options).spent(),
+        0 if options.sweep else len(design.recipes[1:]),
+    )
     return PlanResult(
         records.summary,
         design.guarantee,
         design,
-        least_seconds=fixed + trial * (len(design.recipes) if options.sweep else 1),
-        most_seconds=fixed + trial * len(design.recipes),
-        methods={"els": cost(comparison.els), "uls": cost(comparison.uls)} if comparison else {},
+        least_seconds=tuning.total + writing,
+        most_seconds=tuning.total + writing + unreached * (tuning.training + tuning.attacks),
+        methods={"els": method_cost(comparison.els), "uls": method_cost(comparison.uls)}
+        if comparison
+        else {},
         ledger=spent,
         refusal=refusal(spent, max(options.top_epsilon, design.guarantee.epsilon), options.delta),
         synthesis=synthesis,
+        longer=tuple(_longer(options, census, design, speed, writing)) if design.recipes else (),
     )
 
 
-def _seconds_a_token(setup: Setup) -> tuple[float, float]:
-    """To score and to train. No weights are downloaded."""
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(setup.base.config, trust_remote_code=False)
-    weights = sum(p.numel() for p in model.parameters())
-    if not getattr(setup.base.config, "tie_word_embeddings", False):
-        weights -= model.get_input_embeddings().weight.numel()  # a lookup, not a product
-    # Whole steps reach about this share of the rate; a GPU spends most of its time between products.
-    flops = 2 * weights / (0.65 if setup.device.type == "cpu" else 0.1)
-    exact = flops / _flops_per_second(setup.device, torch.float32)
-    fast = flops / _flops_per_second(setup.device, torch.bfloat16) if setup.bf16 else exact
-    return exact, 2 * fast + (0 if setup.options.rank else exact)
+def _longer(
+    options: Synthesis, census: Census, design: Design, speed: cost.Speed, writing: float
+) -> Iterator[Longer]:
+    """The first model at the same epsilon, with more visits to each record."""
+    rung, units = design.guarantee.rungs[0], max(round(census.units * (1 - design.holdout)), 1)
+    plan, records = rung.plan, sampled_records(options, replace(census, units=units))
+    epochs, signal = (
+        plan.steps * design.batch_size / records,
+        math.sqrt(plan.steps) * plan.sampling_rate / plan.noise_multiplier,
+    )
+    yield Longer(epochs, cost.cost_of(options, census, speed).total + writing, 1)
+    for more in (float(f"{epochs * factor:.2g}") for factor in (2, 4)):
+        size, steps = defaults.schedule(units, records, options.batch_size, None, more)
+        rate = min(plan.sampling_rate * size / design.batch_size, 1)
+        if steps <= MAX_STEPS:
+            noise = accounting.calibrate(
+                rung.proved.epsilon, rung.proved.delta, rate, steps, plan.event.group_size
+            )
+            seconds = cost.cost_of(
+                options.model_copy(update={"epochs": more, "steps": None}), census, speed
+            ).total
+            yield Longer(more, seconds + writing, math.sqrt(steps) * rate / noise / signal)
 
 
-def _flops_per_second(device: torch.device, dtype: torch.dtype) -> float:
-    size = 768 if device.type == "cpu" else 4096
-    matrix, seconds = torch.ones(size, size, device=device, dtype=dtype), []
-    for _ in range(5):
-        started = time.perf_counter()
-        float((matrix @ matrix)[0, 0])
-        seconds.append(time.perf_counter() - started)
-    return 2 * size**3 / min(seconds)
+def _synthesis(
+    options: Synthesis,
+    records: Records,
+    design: Design,
+    speed: cost.Speed,
+    tuning: cost.Cost,
+    game: Outline | None,
+) -> SynthesisCost:
+    census, count = records.exact_census, options.count or records.summary.usable
+    imitation = count * (census.tokens or 0) * speed.training * options.fine_tune_attack
+    writing, counted, likely = (
+        cost.writing_seconds(options, census, speed) + imitation,
+        design.guarantee.count,
+        None,
+    )
+    if counted and not options.count:
+        likely = likely_records(records.sizes, counted.noise_multiplier, bool(options.user))
+    if not game:
+        return SynthesisCost(count, writing, 0, 0, 0, likely)
+    models, planted = (
+        1 + options.reference_models,
+        game.count / 2 * options.copies * game.words * _TOKENS_A_WORD,
+    )
+    sampled = _TRIES * game.count * 3 * game.words * speed.scoring * (game.real_words < game.words)
+    training = tuning.training * (1 + planted / records.summary.tokens)
+    return SynthesisCost(count, writing, models, game.count, sampled + models * (training + writing), likely)

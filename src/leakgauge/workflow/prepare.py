@@ -10,7 +10,7 @@ from pathlib import Path
 from leakgauge.data.shapes import Data
 from leakgauge.data.table import column_key
 from leakgauge.errors import LeakgaugeError
-from leakgauge.methods import checks, queries
+from leakgauge.methods import checks, cost, queries
 from leakgauge.methods.design import budget_of
 from leakgauge.methods.setup import Setup, open_setup
 from leakgauge.models.encode import Example, encode
@@ -68,8 +68,11 @@ def open_job(data: Data, options: Spending, out: Path) -> Iterator[Job]:
             ledger, earlier=frozenset({each.id for each in payments(folder)} | migration.tickets(folder))
         )
         session = PrivateSession(folder, records, inputs, ledger, options.spend_again)
+        if options.time:  # while the ledger is not locked
+            cost.measured_speed(folder, setup)
         if not options.no_privacy:
-            checks.rehearse(folder, setup, gated)
+            if not isinstance(options, Synthesis) or options.tunes:
+                checks.rehearse(folder, setup, gated)
             if migration.tickets(folder):
                 session = (
                     migration.resume(folder, setup, options, units_of(grouping="rows"), inputs, ledger)
@@ -90,6 +93,17 @@ def census(session: PrivateSession, options: Spending) -> Public[Census]:
     """All that the settings may know of the data."""
     query = queries.census(options)
     return session.spend(query) if query else session.public_census()
+
+
+def scheduled[T: Spending](job: Job, options: T, counts: Census) -> T:
+    """--time, turned into epochs."""
+    if not options.time:
+        return options
+    timed = cost.within_time(
+        options, counts, cost.measured_speed(job.session.folder, job.setup), isinstance(options, Synthesis)
+    )
+    log.info("--time allows about %g epoch(s).", timed.epochs)
+    return timed
 
 
 def base_model(setup: Setup) -> Declared[BaseModel]:

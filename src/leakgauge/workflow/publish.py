@@ -19,15 +19,19 @@ def publish(folder: RunFolder, release: Release) -> str | None:
         if folder.release.exists():
             folder.withdraw()
         return None
-    trained = release.models[rung].value
+    trained, text = (
+        release.models[rung].value if release.models else None,
+        release.text.value if release.text else None,
+    )
 
     def build(stage: Path) -> None:
-        if release.text:
-            write_synthetic(release.text.value.records, release.text.value.layout, stage)
-        else:
+        model_digest = trained.digest if trained else ""
+        if text:
+            write_synthetic(text.records, text.layout, stage, text.cells)
+        elif trained:
             _copy_model(trained.folder, stage / "model", base)
+            model_digest = storage.digest_folder(stage / "model")
         product = storage.digests(stage)
-        model_digest = trained.digest if release.text else storage.digest_folder(stage / "model")
         named = {"name": base.name, "revision": base.revision}
         statement = Statement(storage.FORMAT_VERSION, evidence.guarantee, rung, named, model_digest)
         storage.write_json(stage / "guarantee.json", statement)

@@ -13,6 +13,7 @@ from leakgauge.data.general import general_text
 from leakgauge.data.read import Hints
 from leakgauge.data.read import Source as Source
 from leakgauge.data.shapes import Data, load_records
+from leakgauge.data.table import column_key
 from leakgauge.data.write import MAX_SHEET_ROWS
 from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.options import Gated, Reading, Spending, Synthesis
@@ -35,11 +36,13 @@ def without_collection() -> Iterator[None]:
 @without_collection()
 def load(data: Source, options: Reading, label: str | None = None) -> Data:
     hints = Hints(options.encoding, options.sheet, not options.no_header)
-    return load_records(data, options.columns, hints, options.user, label)
+    return load_records(data, options.text_columns, hints, options.user, label)
 
 
 def to_spend_on(source: Source, options: Spending, label: str | None = None) -> Data:
     data = load(source, options, label)
+    if isinstance(options, Synthesis) and options.columns:
+        data = data.releasing(options.columns, [column_key(name) for name in (options.user, label) if name])
     if data.person_column and not (options.record_level or options.no_privacy):
         name = data.person_column[:40]
         raise UsageError(
@@ -54,7 +57,7 @@ def load_synthetic(data: Source, options: Reading) -> Data:
     if not isinstance(data, str | os.PathLike):
         data = list(data) if isinstance(data, Iterator) else data  # it may be read twice
     try:
-        return load_records(data, options.columns, Hints(header=not options.no_header))
+        return load_records(data, options.text_columns, Hints(header=not options.no_header))
     except LeakgaugeError:
         with suppress(LeakgaugeError):
             return load_records(data)
@@ -70,7 +73,7 @@ def load_general(options: Gated) -> Data:
 
 
 def check_synthesis(data: Data, options: Synthesis) -> Outline | None:
-    if data.format.header and not options.columns and not is_usual_name(name := data.columns[0]):
+    if data.format.header and not options.text_columns and not is_usual_name(name := data.columns[0]):
         raise UsageError(
             f"the column's name {name[:40]!r} would be released with the text, so it must not be a record; "
             f"give --text {shlex.quote(name[:40])} to confirm it, or --no-header"

@@ -9,7 +9,7 @@ from leakgauge.privacy.noised import Declared
 from leakgauge.release.contents import Release
 from leakgauge.release.policy import policy_of, store_policy
 from leakgauge.reporting.run_results import TrainResult
-from leakgauge.workflow.prepare import base_model, census, open_job
+from leakgauge.workflow.prepare import base_model, census, open_job, scheduled
 from leakgauge.workflow.publish import publish
 
 
@@ -18,13 +18,16 @@ def train_model(data: Data, options: Spending, out: Path) -> TrainResult:
         session, setup, folder = job.session, job.setup, job.session.folder
         if options.no_privacy:
             records = session.confidential()
-            recipe = design.ordinary_recipe(options, records.summary.usable)
+            recipe = design.ordinary_recipe(
+                scheduled(job, options, records.exact_census), records.summary.usable
+            )
             trained = tuning.tuned(folder, setup, records.units, recipe, "model")
             path, guarantee, spent = trained.folder, None, None
         else:
             with session.ledger.lock():
+                counts = census(session, options).value
                 charge = queries.models_charge(
-                    options, design.design_training(options, census(session, options).value)
+                    options, design.design_training(scheduled(job, options, counts), counts)
                 )
                 guarantee = session.pay(charge).value.guarantee
             specification = store_policy(folder, policy_of(options, text=False))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import chain, islice, pairwise
 
 import numpy as np
@@ -17,13 +18,16 @@ from leakgauge.auditing.text.echo import Embed
 from leakgauge.data.labelled import Labelled
 
 Classify = Callable[[Sequence[Labelled], Sequence[str]], Sequence[str]]
-_COMPARED = 1000  # texts a side, for embeddings
+Loss = Callable[[Sequence[str]], float]
+_COMPARED = 500  # texts a side, for embeddings
 
 
 def linear_classifier(train: Sequence[Labelled], test: Sequence[str]) -> list[str]:
     def features(text: str) -> list[str]:
         return ["", *(own := words(text)), *map(" ".join, pairwise(own))]  # the blank, so that none is empty
 
+    if len({record.label for record in train}) == 1:
+        return [train[0].label] * len(test)
     model = make_pipeline(TfidfVectorizer(analyzer=features, sublinear_tf=True), LinearSVC(random_state=0))
     return list(model.fit([r.text for r in train], [r.label for r in train]).predict(test))
 
@@ -34,6 +38,7 @@ def utility(
     held_out: Sequence[Labelled],
     classify: Classify,
     embed: Embed | None,
+    loss: Loss | None = None,
 ) -> Utility:
     """`real` is what the generator was trained on."""
     generator = np.random.default_rng(0)
@@ -49,8 +54,10 @@ def utility(
         goal = embed(unseen[:size])
         distances = [frechet(embed(texts[:size]), goal) for texts in (made, known)]  # type: ignore[misc]
     own, theirs = (
-        _profile(texts, pairs, min(len(made), len(known)), distance)
-        for texts, distance in zip(spelled, distances, strict=True)
+        replace(
+            _profile(texts, pairs, min(len(made), len(known)), distance), loss=loss(whole) if loss else None
+        )
+        for texts, whole, distance in zip(spelled, (made, known), distances, strict=True)
     )
     return Utility(_accuracy(synthetic, real, held_out, classify), own, theirs)
 

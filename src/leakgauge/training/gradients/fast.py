@@ -11,53 +11,82 @@ from leakgauge.models.logits import softmax_
 from leakgauge.models.products import wide_linear
 from leakgauge.privacy import ghost
 from leakgauge.privacy.ghost import GhostGradients, Layout, Outer, ParameterGradients
-from leakgauge.training.gradients.hooks import Uses, hooked
+from leakgauge.training.gradients.hooks import Trace, Uses, hooked
 from leakgauge.training.gradients.packing import packed_attention, packed_hidden_states
 from leakgauge.training.gradients.units import Unit, length
 from leakgauge.training.weights import Trainable
 
+_HEAD_ROWS = {"cpu": 128, "cuda": 1024}
 
-def fast_gradients(trainable: Trainable, batch: Sequence[Unit], bf16: bool) -> GhostGradients:
-    """The gradient of each unit's loss. Trust it only on a model that passed the self-check."""
-    network = trainable.network
-    layout = Layout([length(unit) for unit in batch], network.device)
-    uses: Uses = []
-    with packed_attention(network), hooked(network.base_model, layout, uses, trainable.recompute) as anchor:
-        # Inside another autocast context, its cache would keep the first step's weights.
-        with torch.autocast(network.device.type, torch.bfloat16, bf16, cache_enabled=False):
-            hidden = packed_hidden_states(network, [chunk.inputs for unit in batch for chunk in unit])
-        with torch.no_grad():
-            hidden_gradient, head_uses = _head(network.get_output_embeddings(), hidden, batch, bf16)
-        uses += head_uses
-        torch.autograd.grad([hidden], [anchor], [hidden_gradient], allow_unused=True)
+
+def fast_gradients(
+    trainable: Trainable, batch: Sequence[Unit], bf16: bool, shape: int | None = None
+) -> GhostGradients:
+    """The gradient of each unit's loss. Trust it only on a model that passed the self-check.
+
+    With a `shape`, the batch is filled up to that many tokens.
+    """
+    uses = traced(trainable, batch, bf16, shape).uses
     with torch.no_grad():
         return GhostGradients(
             _by_parameter(trainable, uses), ghost.BF16_MARGIN if bf16 else ghost.FP32_MARGIN
         )
 
 
-def _head(head: torch.nn.Linear, hidden: Tensor, batch: Sequence[Unit], bf16: bool) -> tuple[Tensor, Uses]:
+def traced(trainable: Trainable, batch: Sequence[Unit], bf16: bool, shape: int | None) -> Trace:
+    network, chunks = trainable.network, [chunk.inputs for unit in batch for chunk in unit]
+    layout = Layout([length(unit) for unit in batch], network.device, shape)
+    with packed_attention(network), hooked(network.base_model, layout, trainable.recompute) as trace:
+        # Inside another autocast context, its cache would keep the first step's weights.
+        with torch.autocast(network.device.type, torch.bfloat16, bf16, cache_enabled=False):
+            hidden = packed_hidden_states(network, chunks, shape - len(layout.unit) if shape else 0)
+        with torch.no_grad():
+            hidden_gradient, trace.uses = _head(network.get_output_embeddings(), hidden, batch, bf16, shape)
+        torch.autograd.grad([hidden], [trace.anchor], [hidden_gradient], allow_unused=True)
+    return trace
+
+
+def _head(
+    head: torch.nn.Linear, hidden: Tensor, batch: Sequence[Unit], bf16: bool, shape: int | None
+) -> tuple[Tensor, Uses]:
     """Cross-entropy's gradient, softmax minus one-hot, computed in place at scored positions only."""
     device, chunks = hidden.device, [chunk for unit in batch for chunk in unit]
     rows = torch.from_numpy(np.flatnonzero(np.concatenate([c.scored[1:] for c in chunks]))).to(device)
     targets = torch.from_numpy(np.concatenate([c.targets for c in chunks])).long().to(device)
-    layout = Layout([sum(len(chunk.targets) for chunk in unit) for unit in batch], device)
     shares = np.repeat([c.share for c in chunks], [len(c.targets) for c in chunks])
     share = torch.from_numpy(shares).float().to(device)[:, None]
     inputs, weight = hidden[rows].float(), head.weight.detach()
     if bf16:
         # Softmax ignores a shift. Without one, bf16 rounds GPT-2's logits (near -100) by up to 0.25.
         weight = torch.sub(weight, weight.mean(0), out=torch.empty_like(weight, dtype=torch.bfloat16))
-    logits = wide_linear(weight, head.bias, inputs.to(weight.dtype))
-    errors = softmax_(logits)
-    errors[torch.arange(len(targets), device=device), targets] -= 1
-    gradient = torch.zeros_like(hidden).index_copy_(0, rows, (errors @ weight * share).to(hidden.dtype))
+    # Blocks of a fixed size, since the number of scored tokens follows the whole batch.
+    size = min(_HEAD_ROWS[device.type], shape) if shape else len(rows)
+    gradient, kept = torch.zeros_like(hidden), None
+    for start in range(0, len(rows), size):
+        own = slice(start, start + size)
+        count = len(rows[own])
+        block = torch.nn.functional.pad(inputs[own], (0, 0, 0, size - count)).to(weight.dtype)
+        errors = softmax_(wide_linear(weight, head.bias, block))
+        errors[torch.arange(count, device=device), targets[own]] -= 1
+        gradient[rows[own]] = ((errors @ weight)[:count] * share[own]).to(hidden.dtype)
+        if head.weight.requires_grad and count == len(rows):
+            kept = errors[:count]
+        elif head.weight.requires_grad:
+            kept = _rows_like(errors, len(rows)) if kept is None else kept
+            kept[own] = errors[:count]
     uses: Uses = []
-    if head.weight.requires_grad:
-        uses.append((head.weight, Outer(layout, errors, inputs * share)))
+    if kept is not None:
+        layout = Layout([sum(len(chunk.targets) for chunk in unit) for unit in batch], device, shape)
+        uses.append((head.weight, Outer(layout, kept, (inputs * share).to(kept.dtype))))
         if head.bias is not None:
-            uses.append((head.bias, layout.sum(errors * share)))
+            uses.append((head.bias, layout.sum(kept * share)))
     return gradient, uses
+
+
+def _rows_like(block: Tensor, rows: int) -> Tensor:
+    """In the block's order in memory, so that copying it in is no transposition."""
+    columns = block.shape[1]
+    return block.new_empty(rows, columns) if block.is_contiguous() else block.new_empty(columns, rows).T
 
 
 def _by_parameter(trainable: Trainable, uses: Uses) -> list[ParameterGradients]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -37,16 +38,27 @@ class _Hook(torch.autograd.Function):
         return gradient, None, None, None
 
 
+@dataclass
+class Trace:
+    """Asked for the anchor's gradient alone, autograd fills in the rest, and skips the weights' own."""
+
+    anchor: Tensor
+    uses: Uses
+    last_gradient: Tensor  # [tokens, ...] at the layer that was reached last, so all rounding shows in it
+
+
 @contextmanager
-def hooked(body: nn.Module, layout: Layout, uses: Uses, recompute: bool) -> Iterator[Tensor]:
-    """Yields an anchor. Asked for its gradient alone, autograd fills `uses` and skips the weights' own."""
+def hooked(body: nn.Module, layout: Layout, recompute: bool) -> Iterator[Trace]:
     anchor = torch.zeros((), device=layout.unit.device, requires_grad=True)
+    trace = Trace(anchor, [], anchor)
 
     def record(layer: nn.Module, adapter: bool, x: Tensor, gradient: Tensor) -> None:
+        x, gradient = (_without_filler(layer, layout, each) for each in (x, gradient))
+        trace.last_gradient = gradient
         for parameter, use in layer_uses(layer, layout, x, gradient):
             # An adapter is tied to nothing, so its factors can go as soon as its small gradients are formed.
             formed = compact([use]) if adapter and isinstance(use, Outer) else None
-            uses.append((parameter, formed if isinstance(formed, Tensor) else use))
+            trace.uses.append((parameter, formed if isinstance(formed, Tensor) else use))
 
     def hook(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor, adapter: bool = False) -> Tensor:
         keep = partial(record, layer, adapter)
@@ -68,7 +80,14 @@ def hooked(body: nn.Module, layout: Layout, uses: Uses, recompute: bool) -> Iter
             layers.extend(layer.children())
             if any(p.requires_grad for p in layer.parameters(recurse=False)):
                 stack.enter_context(layer.register_forward_hook(hook))
-        yield anchor
+        yield trace
+
+
+def _without_filler(layer: nn.Module, layout: Layout, x: Tensor) -> Tensor:
+    tokens = len(layout.unit)
+    if (layout.shape or tokens) not in x.shape[:2]:
+        raise Unsupported(f"{type(layer).__name__} does not see one row for each token")
+    return (x if len(x) == (layout.shape or tokens) else x[0])[:tokens]
 
 
 def _lora_forward(layer: Any, hook: Callable[..., Tensor], x: Tensor) -> Tensor:
@@ -87,8 +106,6 @@ def _lora_forward(layer: Any, hook: Callable[..., Tensor], x: Tensor) -> Tensor:
 def layer_uses(layer: Any, layout: Layout, x: Tensor, gradient: Tensor) -> Uses:
     """What a layer's input and output gradient say about its parameters' gradients."""
     tokens = len(layout.unit)
-    if tokens not in gradient.shape[:2]:
-        raise Unsupported(f"{type(layer).__name__} does not see one row for each token")
     g = gradient.reshape(tokens, -1)
     weight: Outer | Tensor
     if isinstance(layer, nn.Embedding):
@@ -97,9 +114,9 @@ def layer_uses(layer: Any, layout: Layout, x: Tensor, gradient: Tensor) -> Uses:
             g = g.masked_fill((ids == layer.padding_idx)[:, None], 0)
         weight = Outer(layout, ids, g * getattr(layer, "embed_scale", 1))
     elif isinstance(layer, nn.Linear):
-        weight = Outer(layout, g, x.reshape(tokens, layer.in_features))
+        weight = Outer(layout, g, x.reshape(tokens, layer.in_features).to(g.dtype))
     elif isinstance(layer, Conv1D):
-        weight = Outer(layout, x.reshape(tokens, layer.nx), g)
+        weight = Outer(layout, x.reshape(tokens, layer.nx).to(g.dtype), g)
     elif "Norm" in type(layer).__name__ and layer.weight.dim() == 1:
         weight = _sum_by_unit(layout, gradient * _normalised(layer, x.float()), len(layer.weight))
     else:

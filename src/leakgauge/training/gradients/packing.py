@@ -18,22 +18,24 @@ _ATTENTION = "leakgauge_packed"
 
 @dataclass(frozen=True)
 class _Packing:
-    """Chunks padded in blocks of like length, since one user's records may be of any length."""
+    """Chunks padded in blocks. A chunk's own length chooses its width, so no other changes its rounding."""
 
     shapes: list[tuple[int, int]]  # each block's chunks and width
     pad: Tensor  # the token that fills each place of the blocks
     unpad: Tensor  # each token's place
 
 
-def _packing(lengths: NDArray[np.int64], device: torch.device) -> _Packing:
-    starts, octaves = lengths.cumsum() - lengths, np.log2(lengths.max() / lengths).astype(int)
+def _packing(lengths: NDArray[np.int64], filler: int, device: torch.device) -> _Packing:
+    starts, step = lengths.cumsum() - lengths, np.select([lengths <= 8, lengths <= 32], [8, 16], 32)
+    widths = -(-lengths // step) * step
     blocks = [
         # Padding repeats the chunk's own last token, so a NaN in one cannot reach another.
-        starts[block, None] + np.minimum(np.arange(lengths[block].max()), lengths[block, None] - 1)
-        for block in (octaves == octave for octave in np.unique(octaves))
+        starts[widths == width, None] + np.minimum(np.arange(width), lengths[widths == width, None] - 1)
+        for width in np.unique(widths)
     ]
     pad = np.concatenate(blocks, axis=None)
-    unpad = np.unique(pad, return_index=True)[1]
+    # Filler has no loss, so it may take any token's output: it sends back a gradient of zero.
+    unpad = np.pad(np.unique(pad, return_index=True)[1], (0, filler))
     return _Packing(
         [block.shape for block in blocks], *(torch.from_numpy(x).to(device) for x in (pad, unpad))
     )
@@ -83,18 +85,18 @@ def packed_attention(network: Model) -> Iterator[None]:
         config._attn_implementation = usual
 
 
-def packed_hidden_states(network: Model, chunks: Sequence[NDArray[np.int32]]) -> Tensor:
-    """[tokens, width]: what the model would hand to its head. It needs `packed_attention`."""
+def packed_hidden_states(network: Model, chunks: Sequence[NDArray[np.int32]], filler: int) -> Tensor:
+    """[tokens + filler, width]: what the model would hand to its head. It needs `packed_attention`."""
     lengths = np.array([len(chunk) for chunk in chunks])
     ids, positions = (
-        torch.from_numpy(np.concatenate(rows)).long().to(network.device)
+        torch.from_numpy(np.pad(np.concatenate(rows), (0, filler))).long().to(network.device)
         for rows in (chunks, [np.arange(length) for length in lengths])
     )
     output = network.base_model(
         input_ids=ids[None],
         position_ids=positions[None],
         use_cache=False,
-        packing=_packing(lengths, network.device),
+        packing=_packing(lengths, filler, network.device),
     )
     hidden: Tensor = output.last_hidden_state[0]
     return hidden

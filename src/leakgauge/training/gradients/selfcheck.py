@@ -1,24 +1,30 @@
 """Before training, prove the fast path on the user's own model and public text, or do without it."""
 
+import time
+import timeit
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import torch
 
 from leakgauge.errors import LeakgaugeError, first_line
+from leakgauge.models.batching import token_budget
 from leakgauge.models.encode import Example
 from leakgauge.models.products import training_products
 from leakgauge.privacy.ghost import GhostGradients
+from leakgauge.privacy.mechanism import clipped_sum
 from leakgauge.training.gradients.exact import exact_gradients
 from leakgauge.training.gradients.fast import fast_gradients
 from leakgauge.training.gradients.hooks import Unsupported
 from leakgauge.training.gradients.packing import attention_window
-from leakgauge.training.gradients.units import Unit, unit_of
-from leakgauge.training.recipe import SelfCheck
-from leakgauge.training.weights import Trainable
+from leakgauge.training.gradients.shapes import with_shapes
+from leakgauge.training.gradients.units import Unit, length, unit_of
+from leakgauge.training.recipe import Precision, SelfCheck
+from leakgauge.training.weights import Trainable, frozen_in
 
 # Unequal lengths and repeated words, which exercise padding and the cross term of tied embeddings.
 PROBES = (
@@ -27,12 +33,19 @@ PROBES = (
     "No, no, not yet.",  # the last two are one user's
     "Not yet, no.",
 )
-# In smaller cells, batching would gain too little to be worth its rounding.
-_LEAST_CELL = 8
-_LEAST_BF16_CELL = 32  # below it, the batches are so small that float32 is faster
+# Of a gradient, against plain autograd's. Past it, the model would learn less; privacy rests on the norm.
+_MOST_ERROR = {False: 0.011, True: 0.1}
+_BF16_LEAD = 1.03  # a tie goes to the more accurate
 
 
-def self_check(trainable: Trainable, probes: Sequence[Example], bf16: bool, max_length: int) -> SelfCheck:
+def self_check(
+    trainable: Trainable,
+    probes: Sequence[Example],
+    precision: Precision | Literal["faster"],
+    max_length: int,
+    budget: int | None = None,
+) -> SelfCheck:
+    """`budget` is the tokens in a fixed shape. Ordinary training needs none."""
     with _nonzero_adapters(trainable):
         try:
             if (window := attention_window(trainable.network)) and window < max_length:
@@ -44,9 +57,29 @@ def self_check(trainable: Trainable, probes: Sequence[Example], bf16: bool, max_
                 raise LeakgaugeError("the model's gradients are not finite on plain text") from error
             return SelfCheck("exact", "fp32", note=first_line(error))
         try:
-            return _compare(trainable, probes, bf16=True) if bf16 else check
+            if precision == "bf16" or (
+                precision == "faster" and _bf16_is_faster(trainable, probes[0], budget)
+            ):
+                check = _compare(trainable, probes, bf16=True)
         except (Unsupported, RuntimeError) as error:
-            return replace(check, note=f"in bf16, {first_line(error)}")
+            check = replace(check, note=f"in bf16, {first_line(error)}")
+        with frozen_in(trainable, check.precision):
+            return with_shapes(trainable, check, probes[0], budget, max_length) if budget else check
+
+
+def _bf16_is_faster(trainable: Trainable, probe: Example, budget: int | None) -> bool:
+    unit, total = unit_of([probe]), trainable.new_gradient()
+    batch = [unit] * max((budget or token_budget(total.device)) // (1 + total.is_cpu) // length(unit), 1)
+
+    def seconds(precision: Precision) -> float:
+        def step() -> None:
+            clipped_sum([fast_gradients(trainable, batch, precision == "bf16")], 1, total)
+            total[0].item()  # waits for a GPU
+
+        with frozen_in(trainable, precision), training_products(trainable.network):
+            return min(timeit.repeat(step, timer=time.perf_counter, number=1, repeat=2))
+
+    return seconds("fp32") > _BF16_LEAD * seconds("bf16")
 
 
 def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> SelfCheck:
@@ -76,10 +109,7 @@ def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> Sel
         add_fast(-weights)
         gradient_errors.append(_norm(total) / exact)
     gradient_error, norm_error = float(np.max(gradient_errors)), float(np.max(norm_errors))
-    # Two roundings of n gradients differ by about error · √(2n), at right angles to the added record. That
-    # lengthens the sum by n · error², which this cell size keeps to half of the margin.
-    cell_size = fast.margin / 2 / (gradient_error**2 + 1e-12)
-    if not cell_size >= (_LEAST_BF16_CELL if bf16 else _LEAST_CELL):
+    if not gradient_error <= _MOST_ERROR[bf16]:
         raise Unsupported(f"the fast gradients differ from autograd's by {gradient_error:.1e}")
     if not norm_error <= fast.margin / 4:
         raise Unsupported(f"the fast norms are off by {norm_error:.1e}")
@@ -87,7 +117,7 @@ def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> Sel
     others = [[replace(c, ids=np.roll(c.ids, 0 if i == 1 else 2)) for c in u] for i, u in enumerate(units)]
     if not abs(float(measure(others)[1][1] / norms[1]) - 1) <= 1e-5:
         raise Unsupported("records in one batch influence each other")
-    return SelfCheck("fast", "bf16" if bf16 else "fp32", gradient_error, norm_error, cell_size=int(cell_size))
+    return SelfCheck("fast", "bf16" if bf16 else "fp32", gradient_error, norm_error)
 
 
 def _covered(exact: GhostGradients, fast: GhostGradients) -> GhostGradients:

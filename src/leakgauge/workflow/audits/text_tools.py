@@ -25,6 +25,7 @@ class Tools:
     options: TextAttacks
     embed: Embed | None
     notes: tuple[str, ...]
+    encoder: str | None = None  # its revision
 
     def imitate(self, corpus: Sequence[str], texts: Sequence[str], paired: bool) -> Passes:
         """How a model that is tuned on the corpus, for one epoch, reads the texts."""
@@ -43,7 +44,7 @@ class Tools:
 
 
 def open_tools(folder: RunFolder, options: TextAttacks, by_default: bool) -> Tools:
-    """An encoder that was not asked for may be out of reach, as it is offline. It decides nothing."""
+    """An encoder that was not asked for may be out of reach, as it is offline."""
     name = options.encoder or (ENCODER if by_default else "none")
     if name == "none":
         return Tools(
@@ -57,13 +58,17 @@ def open_tools(folder: RunFolder, options: TextAttacks, by_default: bool) -> Too
     except LeakgaugeError as error:
         if options.encoder:
             raise
-        return Tools(folder, options, None, (f"Embeddings were not compared: {error}",))
+        return Tools(folder, options, None, (f"Embeddings were not used: {error}",))
+
+    known: dict[str, NDArray[np.float32]] = {}
 
     def stored(texts: Sequence[str]) -> NDArray[np.float32]:
         def build(stage: Path) -> None:
-            save_file({"vectors": embed.embed(encoder, texts)}, stage / "vectors.safetensors")
+            save_file({"vectors": embed.embed(encoder, new)}, stage / "vectors.safetensors")
 
-        stage = folder.stage("embeddings", {"encoder": encoder.revision, "texts": texts}, build)
-        return load_file(stage / "vectors.safetensors")["vectors"]
+        if new := sorted(set(texts) - known.keys()):
+            stage = folder.stage("vectors", {"encoder": encoder.revision, "texts": new}, build)
+            known.update(zip(new, load_file(stage / "vectors.safetensors")["vectors"], strict=True))
+        return np.array([known[text] for text in texts], np.float32).reshape(len(texts), -1 if texts else 0)
 
-    return Tools(folder, options, stored, ())
+    return Tools(folder, options, stored, (), encoder.revision)

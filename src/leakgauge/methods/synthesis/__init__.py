@@ -1,0 +1,1 @@
+"""Synthetic records from a language model that noised statistics steer."""

@@ -1,0 +1,99 @@
+"""How a release of text divides its budget. It follows from the options and the census alone."""
+
+import math
+from dataclasses import replace
+
+from leakgauge.auditing import gates
+from leakgauge.methods import design
+from leakgauge.methods.design import Design
+from leakgauge.methods.synthesis import table
+from leakgauge.methods.synthesis.columns import KEYS_A_CELL
+from leakgauge.options import Synthesis
+from leakgauge.privacy import accounting
+from leakgauge.privacy.budget import Budget, key_threshold
+from leakgauge.privacy.census import Census
+from leakgauge.privacy.plan import MAX_NOISE, MIN_NOISE, Event, GaugePlan, LabelPlan, Spend
+
+# Factors on the noise of the statistics that tell most of single units. More noise costs no privacy.
+BLURS = (1.0, 1.35, 1.9, 3.0)
+RECORDS_READ = 16  # of each user
+_AUDITED_MEMBERS, _MOST_HELD_OUT = (
+    8000,
+    3000,
+)  # these attacks are cheap, so more units can narrow their bounds
+_GAUGE_SHARES = 0.12, 0.3  # the most of the squared signal, with a measured and with a proved limit
+_KEY_DELTA = 0.05  # of delta, for each threshold
+# Of the squared signal that the gauges leave, among the statistics that the options call for.
+WORDING = {"tokens": 10.0, "tokens by label": 30, "token pairs": 13, "lengths": 2}
+_COLUMNS = {"column values": 8.0, "column ranges": 4, "columns": 3, "choice of pairs": 3} | {
+    f"pairs of columns {number + 1}": 16 / table.ROUNDS for number in range(table.ROUNDS)
+}
+
+
+def design_text(options: Synthesis, census: Census, embedded: bool) -> Design:
+    """`embedded` says whether there is an encoder for the class means."""
+    budget, units, rungs = design.budget_of(options), census.units, len(options.ladder or [0])
+    holdout = options.holdout or min(
+        max(1500 / units, 0.2), 0.25 if units < 2500 else max(1 / 3, 1000 / units), _MOST_HELD_OUT / units
+    )
+    rates = (
+        design.split_rates(options, units)
+        if options.tunes
+        else (holdout, min(1, _AUDITED_MEMBERS / (units * (1 - holdout))))
+    )
+    floors, (epsilon, delta) = design.floors(units, *rates, budget), budget.rest
+    # With a ladder the user has given the models their epsilons, and the rest should add little to them.
+    signal = 1 / accounting.gaussian_noise(
+        epsilon * (0.5 if options.ladder else 0.997), delta * (1 - 2 * _KEY_DELTA)
+    )
+
+    def gauges_for(blurs: int, factor: float, share: float) -> GaugePlan:
+        advantages = blurs + rungs * options.tunes
+        least = math.sqrt((rungs + advantages / factor**2) / share) / signal
+        # Less noise than this would gain little, beside the chance in who was held out.
+        return GaugePlan(max(least, 0.2 * math.sqrt(floors[1])), rungs, *floors, 1.0, factor, advantages)
+
+    gauges = gauges_for(len(BLURS), 1, _GAUGE_SHARES[0])
+    resolution = gates.advantage_resolution(gauges)
+    if design.needs_proof(options, resolution):
+        signal = min(signal, 0.997 * design.proved_signal(options, budget))
+        gauges = gauges_for(1, 3, _GAUGE_SHARES[1])
+    spare = signal**2 - gauges.spend.event.steps / gauges.spend.event.noise_multiplier**2
+    budget = _with_statistics(
+        budget, options, embedded, rungs, spare / (2 if options.tunes and not options.ladder else 1)
+    )
+    if options.tunes:
+        return design.with_models(options, census, budget, gauges, rates, resolution)
+    return replace(design.priced(options, census, budget, gauges, rates, resolution), audit_cap=RECORDS_READ)
+
+
+def blurs_of(planned: Design) -> tuple[float, ...]:
+    return BLURS[: planned.gauges.advantages - len(planned.recipes)]
+
+
+def _with_statistics(
+    budget: Budget, options: Synthesis, embedded: bool, rungs: int, squared_signal: float
+) -> Budget:
+    shares = WORDING | ({"labels": 5, "accuracy": 3} if options.label else {})
+    shares |= _COLUMNS if options.columns else {"class means": 32} if options.label and embedded else {}
+    shares |= {"mean embedding": 4} if embedded else {}
+    steps = {
+        "column values": KEYS_A_CELL * len(options.columns),
+        "choice of pairs": table.ROUNDS,
+        "accuracy": rungs,
+    }
+    lone, spends = budget.delta * _KEY_DELTA * 0.99, {}
+    for name, share in shares.items():
+        count = steps.get(name, 1)
+        noise = min(
+            max(math.sqrt(count * sum(shares.values()) / share / squared_signal), MIN_NOISE), MAX_NOISE
+        )
+        selects = name == "column values" or (name == "labels" and not options.labels)
+        spends[name] = Spend(
+            name, Event(1.0, noise, count), None, key_threshold(noise, count, lone) if selects else None
+        )
+    if not (votes := spends.pop("labels", None)):
+        return replace(budget, statistics=tuple(spends.values()))
+    alone = accounting.gaussian_epsilon(votes.event, budget.delta)
+    labels = LabelPlan(alone, budget.delta, votes.event.noise_multiplier, votes.threshold, composed=True)
+    return replace(budget, labels=labels, statistics=tuple(spends.values()))
