@@ -77,7 +77,8 @@ def table_figures(made, real):
         f"{column} named {named(made, column):.0%} (real {named(real, column):.0%})"
         for column in ("food", "area")
     ]
-    return f"mean total variation {np.mean(list(map(distance, combinations(COLUMNS, 2)))):.3f}; {'; '.join(shares)}"
+    variation = np.mean(list(map(distance, combinations(COLUMNS, 2))))
+    return "; ".join([f"mean total variation {variation:.3f}", *shares])
 
 
 def ours(train, options, out):

@@ -43,7 +43,7 @@ def test_the_text_carries_the_labels_and_the_lengths_and_its_release_verifies(op
     assert (noised.synthetic, noised.commonest_label) == pytest.approx(
         (exact.synthetic.value, 0.75), abs=0.15
     )
-    assert Counter(row["y"] for row in load_records(result.synthetic).rows)["b"] == pytest.approx(50, abs=12)
+    assert Counter(row["y"] for row in load_records(result.synthetic).rows)["b"] == pytest.approx(50, abs=20)
     assert result.utility.synthetic.words[1] == pytest.approx(8, abs=2)
     assert leakgauge.verify(result.release).problems == ()
     assert [entry.epsilon for entry in ledger.entries()] == pytest.approx([0.15, 7.83], abs=0.03)

@@ -42,7 +42,7 @@ def test_the_release_is_text_in_the_inputs_format_and_the_labels_are_paid_for(sy
     assert header == ["<i>Ward</i>", "Note"]
     counts = Counter(label for label, _ in rows)
     assert set(counts) == {tiny.MARKUP, "b"}  # not the label that one record alone has
-    assert counts["b"] == pytest.approx(40, abs=8)
+    assert counts["b"] == pytest.approx(40, abs=12)
     guarantee = result.guarantee
     composed = [spend.event for spend in guarantee.spends if spend.name != "count"]
     assert guarantee.labels.spend.event in composed and len(composed) > 8

@@ -60,7 +60,12 @@ def resume(
         folder, records, {**inputs, "the records' order": tokens}, ledger, options.spend_again
     )
     if counted := queries.census(options):
-        for count in (counted.charge.plan, *(each.guarantee.count for each in stored)):
+        own = counted.charge.plan  # another processor finds its noise a last digit apart
+        near = (own.noise_multiplier + step * math.ulp(own.noise_multiplier) for step in range(-16, 17))
+        for count in (
+            *(replace(own, noise_multiplier=x) for x in near),
+            *(each.guarantee.count for each in stored),
+        ):
             if count and (count.epsilon, count.delta) == counted.charge.cost:
                 key = tokens, {name: getattr(count, name) for name in _COUNT}
                 if charge_id := _ticket(folder, (key, ledger.unit)):

@@ -54,7 +54,8 @@ def read_meaning(
     sums, counts, noise = sums.reshape(len(counts), -1), np.maximum(counts, 1), len(total) * noise**2
     # Means are taken to be about as long as those of the largest labels, which the noise moves least.
     squared = np.median(((np.square(sums).sum(1) - noise) / counts**2)[np.argsort(-counts)[:5]])
-    return Meaning(centre, sums * (_share_of_signal(squared * counts**2, noise) / counts)[:, None])
+    lengths = np.sqrt(np.clip(squared, 1e-4, 1) * _share_of_signal(squared * counts**2, noise))
+    return Meaning(centre, sums * (lengths / (np.linalg.norm(sums, axis=1) + 1e-9))[:, None])
 
 
 def _share_of_signal(signal: Floats, noise: float) -> Floats:

@@ -51,7 +51,7 @@ class Pool:
             self._texts.append(text)
 
     def _fitness(self, kinds: Ints, texts: Sequence[str], tokens: Sequence[Ints]) -> Floats:
-        """[samples, labels]: the log of each label's chance, and more for a sample that is like the records."""
+        """[samples, labels]: the log of each label's chance, and more for a typical sample."""
         wording, meaning = self._statistics.wording, self._statistics.meaning
         odds = _WORDING * wording.sets(tokens) @ wording.lift.T + np.log(self._wanted + 1e-9) / 2
         typical = np.zeros((len(texts), 1))
