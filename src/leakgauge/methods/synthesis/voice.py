@@ -58,16 +58,12 @@ class Voice:
 
     @property
     def words(self) -> dict[int, str]:
-        """The tokens that begin a word, of three letters or more."""
+        """The tokens that begin a word."""
         # Some tokenizers drop a leading space when they decode a token alone.
         after = self._tokens(["a"])[0]
         texts = self.decode([np.array([*after, token]) for token in range(len(self.tokenizer))])
         parts = {token: text.split() for token, text in enumerate(texts)}
-        return {
-            token: own[1].lower()
-            for token, own in parts.items()
-            if len(own) == 2 and own[1].isalpha() and len(own[1]) > 2
-        }
+        return {token: own[1].lower() for token, own in parts.items() if len(own) == 2}
 
     def prompt(self, label: str) -> list[int]:
         if self.tuned:
