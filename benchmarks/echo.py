@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 from echo_games import GAMES, MODELS, open_game, play
-from leakgauge.workflow.audits.echo import model_signal
 from scipy import stats
 from tabulate import tabulate
 
@@ -22,6 +21,7 @@ from leakgauge.methods.scoring import Tuned
 from leakgauge.session.folder import open_run
 from leakgauge.workflow.audits.text import game_attacks
 from leakgauge.workflow.audits.text_tools import open_tools
+from leakgauge.workflow.echo import model_signal
 
 ATTACKS = ("model", "2_gram", "jaccard", "embedding", "1_gram", "rare_ngrams", "fine_tuned")
 PAPER = {  # model, 2-gram, Jaccard and embedding (Meeus et al. 2025)

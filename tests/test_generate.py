@@ -76,12 +76,13 @@ def test_rows_that_leave_early_do_not_disturb_the_others(architecture, device):
     assert generate.sample(model, tokenizer, prompts, tokens, Decoding(top_k=1), 0) == expected
 
 
-def test_a_seed_fixes_the_text_and_finished_rows_cost_nothing():
+def test_a_seed_fixes_the_text_and_finished_or_equal_rows_cost_nothing():
     model, rows = tiny.model("gpt2"), []
     model.lm_head.register_forward_hook(lambda _, __, logits: logits.index_fill_(-1, torch.tensor(0), 6))
     model.register_forward_hook(lambda _, __, output: rows.append(len(output.logits)))
     texts = generate.sample(model, Numbers(), [[1, 2]] * 200, 100, Decoding(), 0)
-    assert sum(rows) == 1 + sum(map(len, texts)) < 2000
+    starts = {tuple(text[:length]) for text in texts for length in range(len(text) + 1)}
+    assert sum(rows) == len(starts) < sum(map(len, texts)) < 2000
     assert texts == generate.sample(model, Numbers(), [[1, 2]] * 200, 100, Decoding(), 0)
     assert texts != generate.sample(model, Numbers(), [[1, 2]] * 200, 100, Decoding(), 1)
 

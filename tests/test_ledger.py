@@ -100,14 +100,16 @@ def test_a_count_that_is_drawn_again_is_charged_even_if_it_comes_out_the_same(tr
         assert train("a", spend_again=True).ledger.epsilon == pytest.approx(before + 0.1)
 
 
-def test_each_fruitless_selection_of_labels_is_charged(model_folder, no_count_noise):
-    rows = [{"text": text, "label": str(index)} for index, text in enumerate(TEXTS)]
-    options = {"model": model_folder, "encoder": model_folder, "label": "label", "count": 5, "out": "a"}
+def test_each_fruitless_selection_of_labels_is_charged(model_folder):
+    rows = [{"text": f"note {index}", "label": str(index)} for index in range(400)]
+    options = {"model": model_folder, "label": "label", "public_count": True, "max_advantage": 0.9}
+    assert "400 of the 400 labels" in str(leakgauge.plan(rows, **options))
+    options |= {"encoder": "none", "out": "a"}
     totals = []
     for _ in range(3):
         with pytest.raises(LeakgaugeError, match="no label is common enough"):
             leakgauge.synthesize(rows, spend_again=True, **options)
-        totals.append(total().epsilon)
+        totals.append(sum(entry.epsilon for entry in ledger.entries()))
         shutil.rmtree(next(Path("a/private/stages").glob("labels-*")))
     assert totals[0] > 0
     assert totals == pytest.approx([totals[0] * draws for draws in (1, 2, 3)])

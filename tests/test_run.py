@@ -121,10 +121,10 @@ def test_no_rung_takes_its_batch_shapes_from_memory_that_private_records_have_us
     """As on a GPU, whose free memory depends on the shapes that it has computed on."""
     used, budgets, real = [], [], tuning.Gradients
 
-    def gradients(trainable, units, check, budget):
+    def gradients(trainable, units, check, budget, private):
         used.append(1_000_000)
         budgets.append(budget)
-        return real(trainable, units, check, budget)
+        return real(trainable, units, check, budget, private)
 
     monkeypatch.setattr(tuning, "Gradients", gradients)
     monkeypatch.setattr(setup, "room_on", lambda _: 8_000_000 - sum(used))

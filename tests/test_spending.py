@@ -138,7 +138,14 @@ def cannot_be_saved(monkeypatch):
 def test_what_can_fail_without_the_data_fails_before_the_charge(train, command, fault, monkeypatch):
     fault(monkeypatch)
     with pytest.raises(LeakgaugeError, match=r"cannot load|LoRA does not fit|trial on public text"):
-        command(TEXTS, model="base", max_length=8)
+        command(TEXTS, model="base", max_length=8, steps=9)
+    assert spent() == 0
+
+
+def test_a_model_that_cannot_be_steered_is_refused_before_the_charge(model_folder, monkeypatch):
+    monkeypatch.setattr("leakgauge.methods.synthesis.writer.continuations", None)
+    with pytest.raises(LeakgaugeError, match="trial on public text"):
+        leakgauge.synthesize(TEXTS, model=model_folder, encoder="none")
     assert spent() == 0
 
 

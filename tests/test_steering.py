@@ -66,6 +66,7 @@ def test_text_that_is_no_better_than_one_could_have_without_the_data_does_not_pa
 
 
 def test_text_without_labels_passes_by_its_loss_and_only_while_it_is_steered(options, monkeypatch):
+    monkeypatch.setattr("leakgauge.methods.synthesis.queries._MOST_RECORDS", 1000)  # as with a large file
     rows = [{"text": row["text"], "who": index // 2} for index, row in enumerate(ROWS)]
     result = leakgauge.synthesize(rows, user="who", **options)
     assert (result.verdict, result.guarantee.unit) == ("pass", "user")
@@ -120,8 +121,9 @@ def test_the_text_is_written_at_the_least_blur_that_meets_the_limit(options, mon
     assert [spend["event"]["steps"] for spend in statement["spends"] if spend["name"] == "gauges"] == [5]
 
 
+@pytest.mark.parametrize("device", tiny.DEVICES)
 @pytest.mark.parametrize("shape", ["completion", "messages"])
-def test_every_record_has_the_inputs_shape(shape, options):
+def test_every_record_has_the_inputs_shape(shape, device, options):
     pairs = [(row["text"][:9], row["text"][9:]) for row in ROWS[:600]]
     rows = [
         {"prompt": asked, "completion": said}
@@ -129,6 +131,6 @@ def test_every_record_has_the_inputs_shape(shape, options):
         else {"messages": [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]}
         for asked, said in pairs
     ]
-    result = leakgauge.synthesize(rows, **options | {"count": 20, "max_length": 64})
+    result = leakgauge.synthesize(rows, **options | {"count": 20, "max_length": 64, "device": device})
     written = load_records(result.synthetic)
     assert (written.shape, len(written.records)) == (load_records(rows).shape, 20)

@@ -60,5 +60,6 @@ def _add_share(add: Add, draws: Draws, gradients: Replica, total: Tensor) -> Non
     for weight, place in places if ranks.rank else ():
         weight.copy_(place)
     # What is clipped together stays on one rank.
-    add(gradients, sorted(draws, key=gradients.tokens)[ranks.rank :: ranks.size], total)
+    own = slice(ranks.rank, None, ranks.size)
+    add(gradients, sorted(draws, key=gradients.tokens)[own], total)
     ranks.add_up(total)

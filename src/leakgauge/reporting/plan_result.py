@@ -43,6 +43,7 @@ class SynthesisCost:
     echo_canaries: int
     echo_seconds: float
     likely_records: tuple[int, int] | None = None  # from a noised census, nine times in ten
+    rare_labels: tuple[int, int] | None = None  # those that may miss the threshold, and all
 
     def lines(self) -> list[str]:
         writing, echo = wording.minutes(self.seconds), wording.minutes(self.echo_seconds)
@@ -51,6 +52,12 @@ class SynthesisCost:
             low, high = self.likely_records
             lines.append(
                 f"A run's noised count will likely call for {low:,} to {high:,}; --count fixes the number."
+            )
+        if self.rare_labels and self.rare_labels[0]:
+            rare, labels = self.rare_labels
+            lines.append(
+                f"{rare:,} of the {labels:,} labels are so rare that a run may drop them. If the labels are no "
+                "secret, list them with --labels."
             )
         if self.echo_models:
             lines.append(

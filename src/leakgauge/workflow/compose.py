@@ -23,6 +23,7 @@ from leakgauge.methods.design import Design
 from leakgauge.methods.scoring import Tuned
 from leakgauge.methods.synthesis import attacks, judge, queries, statistics, table, writer
 from leakgauge.methods.synthesis.design import WORDING, blurs_of, design_text
+from leakgauge.methods.synthesis.meaning import lexicon_of
 from leakgauge.methods.synthesis.statistics import Reader, Row
 from leakgauge.methods.synthesis.voice import Voice
 from leakgauge.methods.synthesis.writer import Generator
@@ -54,7 +55,8 @@ class Composed:
 def compose(job: Job, options: Synthesis, layout: Layout, tools: Tools) -> Composed:
     session, setup, folder = job.session, job.setup, job.session.folder
     voice = Voice(setup.base.tokenizer, options.template, setup.max_length, options.tunes)
-    reader = Reader(voice.tokens, len(setup.base.tokenizer), tools.embed)
+    lexicon = lexicon_of(voice.word_starts, len(voice.tokenizer), tools.embed) if tools.embed else None
+    reader = Reader(voice.tokens, len(voice.tokenizer), tools.embed, lexicon)
     generator_of = partial(
         Generator, setup, voice, reader, layout.shape, Decoding(options.temperature, options.top_p)
     )
@@ -66,9 +68,13 @@ def compose(job: Job, options: Synthesis, layout: Layout, tools: Tools) -> Compo
         charge = _charge(job, options, counts, tools)
         decision = begin(job, options, charge, control)
     design, count = decision.design, options.count or round(counts.records(BINS[-1]))
-    size = max(round(counts.units * (1 - design.holdout)), 1)
-    labels = _labels(job, options, charge, design) if options.label else {"": float(size)}
-    found = session.spend(queries.blurred(charge, reader, labels, size)).value
+    labels = _labels(job, options, charge, design) if options.label else {"": float(counts.units)}
+    found = session.spend(queries.blurred(charge, reader, labels, counts)).value
+    for name, column in zip(options.columns, found.levels[0].domain.columns, strict=True):
+        if column.size == 1:
+            progress.log.warning(
+                "No value of %r is common enough to be released, so that column is blank.", name
+            )
     advantages = session.spend(queries.advantages(charge, reader, found)).value
     level = _least_blur(advantages, design, options.max_advantage)
     without_data = judge.text_without_data(folder, setup, options.template, list(labels))

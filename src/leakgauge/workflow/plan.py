@@ -1,6 +1,7 @@
 """What a design would cost. It uses the exact counts, spends nothing, and downloads no weights."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -124,12 +125,19 @@ def _synthesis(
     )
     if counted and not options.count:
         likely = likely_records(records.sizes, counted.noise_multiplier, bool(options.user))
+    rare, labels = None, design.guarantee.labels
+    if labels and labels.threshold and records.data.labels:
+        votes = Counter(records.data.labels[rows[0]] for rows in records.rows).values()
+        enough = (labels.threshold + 2 * labels.noise_multiplier) / (1 - design.holdout)
+        rare = sum(count < enough for count in votes), len(votes)
     if not game:
-        return SynthesisCost(count, writing, 0, 0, 0, likely)
+        return SynthesisCost(count, writing, 0, 0, 0, likely, rare)
     models, planted = (
         1 + options.reference_models,
         game.count / 2 * options.copies * game.words * _TOKENS_A_WORD,
     )
     sampled = _TRIES * game.count * 3 * game.words * speed.scoring * (game.real_words < game.words)
     training = tuning.training * (1 + planted / records.summary.tokens)
-    return SynthesisCost(count, writing, models, game.count, sampled + models * (training + writing), likely)
+    return SynthesisCost(
+        count, writing, models, game.count, sampled + models * (training + writing), likely, rare
+    )

@@ -104,7 +104,7 @@ def positive_control() -> PositiveControl:
         (table.Marginal((1,), tuple(cells), 0),),
     )
     corpus = domain.corpus(units[::2], reader)
-    wording = read_wording(corpus, sum(domain.sizes), len(labels), _CONTROL_TOKENS, exact)
+    wording = read_wording(corpus, sum(domain.sizes), len(labels), _CONTROL_TOKENS, None, exact)
     found = Statistics(domain, wording, read_meaning(corpus, vectors[member], labels, len(units) // 2, exact))
     scores = attack_scores(found, units, reader)
     aucs = {name: estimates.auc(own[member], own[~member]) for name, own in scores.items()}

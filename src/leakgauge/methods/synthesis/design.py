@@ -24,7 +24,7 @@ _AUDITED_MEMBERS, _MOST_HELD_OUT = (
 _GAUGE_SHARES = 0.12, 0.3  # the most of the squared signal, with a measured and with a proved limit
 _KEY_DELTA = 0.05  # of delta, for each threshold
 # Of the squared signal that the gauges leave, among the statistics that the options call for.
-WORDING = {"tokens": 10.0, "tokens by label": 30, "token pairs": 13, "lengths": 2}
+WORDING = {"tokens": 7.0, "tokens by label": 50, "token pairs": 11, "lengths": 2}
 _COLUMNS = {"column values": 8.0, "column ranges": 4, "columns": 3, "choice of pairs": 3} | {
     f"pairs of columns {number + 1}": 16 / table.ROUNDS for number in range(table.ROUNDS)
 }
@@ -75,7 +75,7 @@ def _with_statistics(
     budget: Budget, options: Synthesis, embedded: bool, rungs: int, squared_signal: float
 ) -> Budget:
     shares = WORDING | ({"labels": 5, "accuracy": 3} if options.label else {})
-    shares |= _COLUMNS if options.columns else {"class means": 32} if options.label and embedded else {}
+    shares |= _COLUMNS if options.columns else {"class means": 22} if options.label and embedded else {}
     shares |= {"mean embedding": 4} if embedded else {}
     steps = {
         "column values": KEYS_A_CELL * len(options.columns),

@@ -1,11 +1,12 @@
 """Where each label's records lie among sentence embeddings."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.methods.synthesis.features import Ask, Corpus, Floats, by_condition
+from leakgauge.methods.synthesis.features import Ask, Corpus, Floats, Ints, by_condition
 
 Vectors = NDArray[np.float32]
 
@@ -20,12 +21,6 @@ class Meaning:
         directions: Floats = centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9)
         return directions
 
-    def affinities(self, words: Vectors) -> Floats:
-        """[words, labels]: how much nearer a word lies to a label's records than most do, in deviations."""
-        near = (words - words.mean(0)) @ (self.centre + self.means).T
-        affinities: Floats = near / (near.std(0) + 1e-12)
-        return affinities
-
     def likeness(self, vectors: Vectors) -> Floats:
         """[texts, labels]: the cosine with each label's mean embedding."""
         means = self.centre + self.means
@@ -36,6 +31,33 @@ class Meaning:
         """[texts, labels]: as in a mixture of Gaussians of one size."""
         nearness: Floats = self.directions(vectors) @ self.means.T - np.square(self.means).sum(1) / 2
         return nearness
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    """The model's tokens as the encoder reads them. It is public."""
+
+    starts: Ints  # the tokens that begin a word
+    words: Ints  # those that are a word of three letters or more
+    vectors: Vectors  # of every token, from the words' mean; zero for one that is no word
+
+    def affinities(self, directions: Floats, tokens: Ints) -> Floats:
+        """[tokens, directions]: how much further a token lies along each than most words, in deviations."""
+        spread = np.sqrt(((directions @ np.cov(self.vectors[self.words].T)) * directions).sum(1))
+        affinities: Floats = self.vectors[tokens] @ (directions / (spread[:, None] + 1e-12)).T
+        return affinities
+
+
+def lexicon_of(
+    starts: Mapping[int, str], vocabulary: int, embed: Callable[[Sequence[str]], Vectors]
+) -> Lexicon | None:
+    words = {token: word for token, word in starts.items() if word.isalpha() and len(word) > 2}
+    if len(words) < 2:
+        return None
+    own = embed(list(words.values()))
+    vectors = np.zeros((vocabulary, own.shape[1]), np.float32)
+    vectors[list(words)] = own - own.mean(0)
+    return Lexicon(np.array(list(starts)), np.array(list(words)), vectors)
 
 
 def read_meaning(

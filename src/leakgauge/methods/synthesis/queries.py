@@ -12,10 +12,14 @@ from leakgauge.methods.synthesis import attacks, judge, statistics
 from leakgauge.methods.synthesis.design import RECORDS_READ, blurs_of
 from leakgauge.methods.synthesis.statistics import Reader, Row, Statistics, Units
 from leakgauge.privacy import queries
+from leakgauge.privacy.census import Census
 from leakgauge.privacy.plan import Spend
+from leakgauge.privacy.randomness import SecretStream
 from leakgauge.session.folder import Key, seal_digest
 from leakgauge.session.private import Charge, Query
 from leakgauge.session.records import Records
+
+_MOST_RECORDS = 100_000
 
 
 @dataclass(frozen=True)
@@ -55,22 +59,20 @@ def labels(charge: Charge[Design], declared: tuple[str, ...]) -> Query[Design, d
 
 
 def blurred(
-    charge: Charge[Design], reader: Reader, counts: dict[str, float], size: int
+    charge: Charge[Design], reader: Reader, counts: dict[str, float], census: Census
 ) -> Query[Design, Blurred]:
     def draw(records: Records, design: Design, stage: Path) -> None:
-        units = units_of(records, records.trained)
-        statistics.save(
-            statistics.read_statistics(units, counts, size, reader, spends_of(design), blurs_of(design)),
-            stage,
-        )
+        # More records would take long to embed and add little. Each unit is read on its own coin.
+        rate = min(_MOST_RECORDS / (census.records(RECORDS_READ) * (1 - design.holdout)), 1)
+        units = units_of(records, compress(records.trained, SecretStream().coins(len(records.trained), rate)))
+        size = max(round(rate * census.units * (1 - design.holdout)), 1)
+        found = statistics.read_statistics(units, counts, size, reader, spends_of(design), blurs_of(design))
+        statistics.save(found, stage)
 
-    return Query(
-        "statistics",
-        charge,
-        draw,
-        lambda stage: Blurred(statistics.load(stage), seal_digest(stage)),
-        {"labels": counts},
-    )
+    def read(stage: Path) -> Blurred:
+        return Blurred(statistics.load(stage), seal_digest(stage))
+
+    return Query("statistics", charge, draw, read, {"labels": counts})
 
 
 def advantages(charge: Charge[Design], reader: Reader, found: Blurred) -> Query[Design, list[float]]:

@@ -15,7 +15,7 @@ from leakgauge.data.values import Value
 from leakgauge.methods.synthesis import columns, table
 from leakgauge.methods.synthesis.columns import Column
 from leakgauge.methods.synthesis.features import Ask, Corpus, Floats, Ints, Rows
-from leakgauge.methods.synthesis.meaning import Meaning, Vectors, read_meaning
+from leakgauge.methods.synthesis.meaning import Lexicon, Meaning, Vectors, read_meaning
 from leakgauge.methods.synthesis.table import Marginal
 from leakgauge.methods.synthesis.wording import Wording, read_wording
 from leakgauge.privacy import queries
@@ -41,6 +41,7 @@ class Reader:
     tokens: Callable[[Sequence[str]], Sequence[Ints]]
     vocabulary: int
     embed: Callable[[Sequence[str]], Vectors] | None
+    lexicon: Lexicon | None = None
 
 
 @dataclass(frozen=True)
@@ -116,12 +117,13 @@ def read_statistics(
     embed = reader.embed if "mean embedding" in spends else None
     vectors = embed([row.record.text for unit in units for row in unit]) if embed else None
     for ask in map(asker, blurs):
-        wording = read_wording(corpus, sum(domain.sizes), len(labels), reader.vocabulary, ask)
         meaning = (
             None
             if vectors is None
             else read_meaning(corpus, vectors, counts, size, ask, "class means" in spends)
         )
+        topics = (reader.lexicon, meaning) if reader.lexicon and meaning else None
+        wording = read_wording(corpus, sum(domain.sizes), len(labels), reader.vocabulary, topics, ask)
         found.append(Statistics(domain, wording, meaning))
     return found
 

@@ -57,7 +57,7 @@ class Voice:
         )
 
     @property
-    def words(self) -> dict[int, str]:
+    def word_starts(self) -> dict[int, str]:
         """The tokens that begin a word."""
         # Some tokenizers drop a leading space when they decode a token alone.
         after = self._tokens(["a"])[0]

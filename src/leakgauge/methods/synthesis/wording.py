@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from leakgauge.methods.synthesis import features
 from leakgauge.methods.synthesis.features import COUNTER, LENGTH_EDGES, Ask, Corpus, Floats, Ints, Rows
+from leakgauge.methods.synthesis.meaning import Lexicon, Meaning
 from leakgauge.methods.synthesis.shrinkage import denoised, octaves
 
 _MOST_CELLS = 1 << 24  # of conditions and candidate tokens
@@ -39,11 +40,25 @@ class Wording:
         return features.token_sets(tokens, self.weights)[:, self.steered]
 
 
-def read_wording(corpus: Corpus, conditions: int, labels: int, vocabulary: int, ask: Ask) -> Wording:
-    """The labels are the first of the conditions."""
+def read_wording(
+    corpus: Corpus,
+    conditions: int,
+    labels: int,
+    vocabulary: int,
+    topics: tuple[Lexicon, Meaning] | None,
+    ask: Ask,
+) -> Wording:
+    """The labels are the first of the conditions.
+
+    A word that lies near the records' embeddings is likelier to be used, so less evidence shows its count.
+    """
     counts, noise = ask("tokens", corpus.by_unit(features.token_sets(corpus.tokens, np.ones(vocabulary))))
     # A tokenizer numbers common tokens first.
-    overall = denoised(counts, noise, octaves(np.arange(vocabulary, dtype=np.float64), 256))
+    kinds = octaves(np.arange(vocabulary, dtype=np.float64), 256)
+    if topics:
+        near = topics[0].affinities(topics[1].centre[None], np.arange(vocabulary))[:, 0]
+        kinds = kinds // 2 * 6 + np.where(near == 0, 5, np.digitize(near, [0, 1, 2, 3]))
+    overall = denoised(counts, noise, kinds)
     # A common token needs little of a record's norm to stand out of the noise.
     weights = (1 + overall / (8 * max(noise, 1) * np.sqrt(labels))) ** -0.5
     candidates = np.argsort(-overall, kind="stable")[: _MOST_CELLS // conditions]
@@ -55,7 +70,12 @@ def read_wording(corpus: Corpus, conditions: int, labels: int, vocabulary: int, 
     sizes = np.maximum(cells[:, -1:], floor) / COUNTER
     shares = sizes / sizes[:labels].sum()
     expected = shares * (overall * weights)[candidates]
-    cells = denoised(cells[:, :-1], own_noise, octaves(expected, floor / 200))
+    kinds = octaves(expected, floor / 2000)
+    if topics and topics[1].means.any():
+        kinds = kinds // 2 * 5 + np.digitize(
+            topics[0].affinities(topics[1].means, candidates).T, [-0.5, 0.7, 1.7, 2.7]
+        )
+    cells = denoised(cells[:, :-1], own_noise, kinds)
     clear = (overall[candidates] > 2 * noise + 1e-9) | (cells.max(0) > floor)
     clear[0] = True
     kept = np.flatnonzero(clear)[:_MOST_STEERED]

@@ -31,8 +31,7 @@ from leakgauge.session.folder import Key, RunFolder
 _WARM_UP, _WARM_UP_TOKENS = (40, 40, 60, 80), 32  # rounds that only fit the biases
 _FIRST_ROUND, _LARGEST_ROUND = 120, 1000
 _SPARE_TOKENS, _LEAST_POOL, _MOST_POOL = 40_000, 1.1, 3  # written beyond what is asked for, to choose from
-_LEAST_SAMPLES = 3000
-_TOPIC = 1.0  # the bias of a word for each deviation that it lies nearer
+_SHARED_TOPIC = 0.5  # more would fill the text with the most general words of its field
 _ATTEMPTS = 50
 
 
@@ -62,9 +61,7 @@ class Generator:
 
 def pool_size(count: int, tokens: float, chooses: bool) -> float:
     """Samples for each record that is asked for. `tokens` is a record's mean length."""
-    # Among few records each counts for more, so more time goes into choosing them.
-    spare = max(_SPARE_TOKENS, min((_LEAST_SAMPLES - count) * tokens, 3 * _SPARE_TOKENS))
-    return min(max(1 + spare / (count * tokens), _LEAST_POOL), _MOST_POOL) if chooses else 1
+    return min(max(1 + _SPARE_TOKENS / (count * tokens), _LEAST_POOL), _MOST_POOL) if chooses else 1
 
 
 @torch.inference_mode()
@@ -124,20 +121,15 @@ def rehearse(generator: Generator) -> None:
 
 def _topics(generator: Generator, device: torch.device) -> torch.Tensor | None:
     """Biases towards the words that lie near each label's records. They reach those too rare to count."""
-    meaning, embed = generator.statistics.meaning, generator.reader.embed
-    if not (meaning and embed and any(map(_is_whole, (words := generator.voice.words).values()))):
+    meaning, lexicon = generator.statistics.meaning, generator.reader.lexicon
+    if not (meaning and lexicon):
         return None
-    whole = [row for row, word in enumerate(words.values()) if _is_whole(word)]
-    spelled, biases = list(words.values()), np.zeros((len(words), len(meaning.means)))
-    # A letter or a number that opens a word counts as a word of no special topic.
-    biases[whole] = _TOPIC * meaning.affinities(embed([spelled[row] for row in whole])).clip(-2, 5)
+    own, shared = (lexicon.affinities(each, lexicon.starts) for each in (meaning.means, meaning.centre[None]))
+    lengths = np.linalg.norm(meaning.means, axis=1)  # a mean is the shorter, the more of it is noise
+    biases = (own * lengths / (lengths.max() + 1e-9) + _SHARED_TOPIC * shared).clip(-2, 5)
     topics = torch.zeros(generator.reader.vocabulary, biases.shape[1])
-    topics[list(words)] = torch.from_numpy(biases - np.log(np.exp(biases).mean(0))).float()
+    topics[lexicon.starts] = torch.from_numpy(biases - np.log(np.exp(biases).mean(0))).float()
     return topics.to(device)
-
-
-def _is_whole(word: str) -> bool:
-    return word.isalpha() and len(word) > 2
 
 
 class _Writer:

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate, takewhile
+from pathlib import Path
+
+from huggingface_hub import try_to_load_from_cache
 
 from leakgauge.auditing.text.echo import Embed
 from leakgauge.auditing.text.utility import Loss
@@ -24,7 +27,8 @@ def outside_encoder(tools: Tools, options: Synthesis) -> tuple[Embed | None, str
     name = next(each for each in ENCODERS if each != (options.encoder or ENCODER))
     with suppress(LeakgaugeError):
         if tools.embed:
-            return open_tools(tools.folder, options.model_copy(update={"encoder": name}), True).embed, name
+            own = options.model_copy(update={"encoder": _located(name, options)})
+            return open_tools(tools.folder, own, True).embed, name
     return tools.embed, None
 
 
@@ -32,7 +36,7 @@ def outside_loss(options: Synthesis) -> Loss | None:
     """None offline."""
     name = next(each for each in READERS if each.rpartition("/")[2] != options.model.rpartition("/")[2])
     try:
-        base = open_base(name)
+        base = open_base(_located(name, options))
         model = load_base(base, choose_device(options.device))
     except LeakgaugeError:
         return None
@@ -43,3 +47,12 @@ def outside_loss(options: Synthesis) -> Loss | None:
         return -float(score(model, examples[: len(list(read))], "reading for fluency").log_prob.mean())
 
     return loss
+
+
+def _located(name: str, options: Synthesis) -> str:
+    """Whoever gives the model as a folder may have no network, so then only what is on the disk is used."""
+    if not Path(options.model).is_dir():
+        return name
+    if not isinstance(config := try_to_load_from_cache(name, "config.json"), str):
+        raise LeakgaugeError(f"{name} has not been downloaded")
+    return str(Path(config).parent)
