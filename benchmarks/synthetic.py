@@ -82,8 +82,13 @@ def table_figures(made, real):
 
 
 def ours(train, options, out):
-    path = Path(out, "records.jsonl")
-    path.write_text("\n".join(map(json.dumps, train)))
+    with (path := Path(out, "records.jsonl" if "label" in train[0] else "records.csv")).open(
+        "w", newline=""
+    ) as file:
+        if path.suffix == ".csv":
+            csv.writer(file).writerows([train[0], *(row.values() for row in train)])
+        else:
+            file.writelines(json.dumps(row) + "\n" for row in train)
     label = ["--label", "label"] * ("label" in train[0])
     command = [
         sys.executable,

@@ -14,7 +14,7 @@ from leakgauge.data.clinical import clinical_records
 from leakgauge.data.shapes import load_records
 from leakgauge.methods import tuning
 from leakgauge.privacy import queries
-from leakgauge.session.ledger import Ledger
+from leakgauge.session.ledger import Ledger, entries
 
 TEXTS = clinical_records(60, 0)
 
@@ -109,7 +109,7 @@ def test_each_fruitless_selection_of_labels_is_charged(model_folder):
     for _ in range(3):
         with pytest.raises(LeakgaugeError, match="no label is common enough"):
             leakgauge.synthesize(rows, spend_again=True, **options)
-        totals.append(sum(entry.epsilon for entry in ledger.entries()))
+        totals.append(sum(entry.epsilon for entry in entries()))
         shutil.rmtree(next(Path("a/private/stages").glob("labels-*")))
     assert totals[0] > 0
     assert totals == pytest.approx([totals[0] * draws for draws in (1, 2, 3)])

@@ -56,8 +56,8 @@ class SynthesisCost:
         if self.rare_labels and self.rare_labels[0]:
             rare, labels = self.rare_labels
             lines.append(
-                f"{rare:,} of the {labels:,} labels are so rare that a run may drop them. If the labels are no "
-                "secret, list them with --labels."
+                f"{rare:,} of the {labels:,} labels are so rare that a run may drop them. If the labels "
+                "are no secret, list them with --labels."
             )
         if self.echo_models:
             lines.append(

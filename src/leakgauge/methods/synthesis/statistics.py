@@ -64,6 +64,11 @@ class Domain:
         ]
         return np.array(codes, np.int64).reshape(len(rows), len(self.sizes))
 
+    def words(self, codes: Sequence[int]) -> tuple[str, list[str]]:
+        """A row's label, and those of its categories that are words."""
+        cells = (column.categories[code:][:1] for column, code in zip(self.columns, codes[1:], strict=True))
+        return list(self.labels)[codes[0]], [cell for own in cells for cell in own if isinstance(cell, str)]
+
     def conditions(self, codes: Ints) -> Ints:
         return np.where(codes < 0, -1, codes + np.cumsum([0, *self.sizes[:-1]]))
 

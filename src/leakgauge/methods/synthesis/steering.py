@@ -29,7 +29,7 @@ class Steering:
         """`column_of` gives each condition's column. `topics` holds fixed biases, [tokens, labels]."""
         self.wording, self.topics, self.sharpness = wording, topics, voice.sharpness
         self.end, self.breaks = voice.end, voice.breaks
-        self.banned = np.setdiff1d(voice.banned, [*wording.steered, voice.end])
+        self.banned = np.setdiff1d(voice.banned, [*wording.steered[: len(wording.followers) - 2], voice.end])
         self.rates, self.certainty = (
             torch.tensor(wording.rates).float(),
             torch.tensor(wording.certainty).float(),

@@ -12,6 +12,8 @@ from leakgauge.models.encode import encode
 from leakgauge.models.types import Tokenizer
 
 _BLANK_LABEL = "Example"
+# Without it, a word and a colon read as the start of a program or of a file of settings.
+_HEADING = "Things that people wrote, word for word\n\n"
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Voice:
     @property
     def sharpness(self) -> float:
         """A factor on the logits, so that biases choose words only where they fit."""
-        return 1 if self.tuned else 1.2
+        return 1 if self.tuned else 1.3
 
     @property
     def end(self) -> int:
@@ -65,11 +67,14 @@ class Voice:
         parts = {token: text.split() for token, text in enumerate(texts)}
         return {token: own[1].lower() for token, own in parts.items() if len(own) == 2}
 
-    def prompt(self, label: str) -> list[int]:
+    def prompt(self, label: str, values: Sequence[str] = ()) -> list[int]:
+        """`values` are a row's, in its released columns. A tuned model has not learned to read them."""
         if self.tuned:
             asked = Labelled("", label).prompted(self.template)
         else:
-            asked = Labelled("", label.replace("_", " ") or _BLANK_LABEL).prompted(self.template.rstrip())
+            asked = Labelled(
+                "", ", ".join(filter(None, [label, *values])).replace("_", " ") or _BLANK_LABEL
+            ).prompted(_HEADING + self.template.rstrip())
         (example,) = encode([asked], self.tokenizer, self.max_length, 1024)
         return list(example.inputs[-(self.max_length // 2) :].tolist())
 

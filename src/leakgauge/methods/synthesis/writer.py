@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -140,7 +140,7 @@ class _Writer:
         self._steering = Steering(
             generator.statistics.wording, column_of, voice, _topics(generator, model.device)
         )
-        self._prompts = [voice.prompt(label) for label in domain.labels]
+        self._prompt = cache(lambda *codes: voice.prompt(*domain.words(codes)))
         coins = torch.Generator(model.device).manual_seed(int(random.integers(2**62)))
         self._draw = partial(draw, decoding=generator.decoding, generator=coins)
 
@@ -150,7 +150,7 @@ class _Writer:
         running = generator.statistics.wording.lengths[codes[:, 0], :-1].cumsum(1)
         bins = (running < random.random((len(codes), 1)) * running[:, -1:]).sum(1)
         lengths = random.integers(LENGTH_EDGES[bins], LENGTH_EDGES[bins + 1]).clip(max=longest)
-        prompts = [self._prompts[label] for label in codes[:, 0]]
+        prompts = [self._prompt(*row) for row in codes.tolist()]
         tokens = self._continued(prompts, codes, lengths, observed=True)
         self._steering.refit()
         texts = generator.voice.texts(tokens)
