@@ -8,7 +8,7 @@ demo: setup
 	$(BIN)/leakgauge demo $(ARGS)
 
 test: setup
-	$(MAKE) --jobs 2 --output-sync lint pytest
+	$(MAKE) --jobs 2 --output-sync lint pytest gpu-check ARGS=--small
 
 lint: setup
 	$(BIN)/ruff check .

@@ -13,12 +13,13 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from leakgauge.methods.synthesis.features import Ints, places
+from leakgauge.methods.synthesis.features import Floats, Ints, places
 from leakgauge.methods.synthesis.voice import Voice
 from leakgauge.methods.synthesis.wording import Wording
 
 _MOST_BIAS = 12
 _REPEATED_PHRASE, _PHRASE = 6, 4  # what it costs to repeat so many tokens; a small model would loop
+_REPEATED_TOKEN, _FREE_TO_REPEAT = 1.5, 30  # for each earlier use, of all but the commonest tokens
 _MEMORY = 0.5  # of what earlier rounds showed, since each round changes what the writer reads
 _PAIR_STEP = 0.7  # pairs and single tokens close the same gap, so a full step in both would overshoot
 _END_SLOPE = 12  # the end's bias is this times the log of the length so far over the length that is wanted
@@ -99,8 +100,12 @@ class SteeredBatch:
         by_token, device = logits.T[: len(steering.place)], logits.device  # a head may have spare rows
         by_token[steering.end] = by_token[steering.breaks].logsumexp(0)
         by_token *= steering.sharpness
+        tokens, columns, penalties = self._repeats(written)
         if steering.topics is not None:
-            by_token += steering.topics[:, self._conditions[rows, 0]]
+            labels = self._conditions[rows, 0]
+            by_token += steering.topics[:, labels]
+            by_token[tokens, columns] -= steering.topics[tokens, labels[columns]].clamp(min=0)
+        by_token[tokens, columns] -= torch.from_numpy(penalties).float().to(device)
         ending = by_token[steering.end] + (ramp + pairs[:, -1] + steering.end_bias).to(device)
         by_token[steering.banned] = -torch.inf
         by_token[steering.wording.steered] += bias.T.to(device)
@@ -117,6 +122,13 @@ class SteeredBatch:
         steering.unbiased_pairs.index_add_(0, torch.from_numpy(leader), followed)
         steering.leaders.index_add_(0, torch.from_numpy(leader), torch.ones(len(rows), 1))
         return self._draw(by_token.T)
+
+    def _repeats(self, written: Sequence[Ints]) -> tuple[Ints, Ints, Floats]:
+        """Each token that a row has written, the row's place, and what writing it again costs."""
+        size, owners = len(self._steering.place), np.repeat(np.arange(len(written)), list(map(len, written)))
+        cells, counts = np.unique(owners * size + np.concatenate(written), return_counts=True)
+        rare = self._steering.place[cells % size] >= min(_FREE_TO_REPEAT, self._steering.paired)
+        return cells % size, cells // size, _REPEATED_TOKEN * rare * np.minimum(counts, 3)
 
     def _copies(self, rows: Ints, written: Sequence[Ints]) -> Ints:
         """Tokens that would go on with a phrase that the row has written before; each with its row."""

@@ -28,7 +28,7 @@ class Voice:
     @property
     def sharpness(self) -> float:
         """A factor on the logits, so that biases choose words only where they fit."""
-        return 1 if self.tuned else 1.3
+        return 1 if self.tuned else 1.25
 
     @property
     def end(self) -> int:

@@ -126,7 +126,7 @@ def _topics(generator: Generator, device: torch.device) -> torch.Tensor | None:
         return None
     own, shared = (lexicon.affinities(each, lexicon.starts) for each in (meaning.means, meaning.centre[None]))
     lengths = np.linalg.norm(meaning.means, axis=1)  # a mean is the shorter, the more of it is noise
-    biases = (own * lengths / (lengths.max() + 1e-9) + _SHARED_TOPIC * shared).clip(-2, 5)
+    biases = (own * lengths / (lengths.max() + 1e-9) + _SHARED_TOPIC * shared).clip(-2, 3)
     topics = torch.zeros(generator.reader.vocabulary, biases.shape[1])
     topics[lexicon.starts] = torch.from_numpy(biases - np.log(np.exp(biases).mean(0))).float()
     return topics.to(device)
