@@ -2,10 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import to_json
 
@@ -91,7 +91,7 @@ class Data:
             hashlib.sha256(digest + to_json(rest)).digest()
             if (rest := [*cells, *other_fields(record)])
             else digest
-            for digest, record, *cells in rows
+            for digest, record, *cells in cast(Iterable[tuple[Any, ...]], rows)
         ]
 
     @cached_property

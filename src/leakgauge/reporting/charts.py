@@ -33,7 +33,8 @@ def _svg(name: str, size: tuple[float, float], draw: Callable[[Axes], None]) -> 
 
 
 def tradeoff(result: RunResult) -> str:
-    assert result.base
+    base = result.base
+    assert base
 
     def draw(axes: Axes) -> None:
         private, limit = result.private_trials, result.settings["max_advantage"]
@@ -42,7 +43,7 @@ def tradeoff(result: RunResult) -> str:
         )
         styles = [("#555", "s")] + [("#b3261e", "D")] * bool(result.baseline)
         styles += [(_COLOURS[i % len(_COLOURS)], "o") for i in range(len(private))]
-        for trial, (colour, marker) in zip((result.base, *result.trials), styles, strict=True):
+        for trial, (colour, marker) in zip((base, *result.trials), styles, strict=True):
             x, y = trial.advantage, trial.perplexity
             axes.errorbar(
                 x.value,
@@ -56,7 +57,7 @@ def tradeoff(result: RunResult) -> str:
             )
         axes.set_xlim(0, max(axes.get_xlim()[1], min(limit * 1.5, 1)))
         bottom, top = axes.get_ylim()
-        edge = result.base.perplexity.value
+        edge = base.perplexity.value
         axes.fill_between(
             [0, limit], bottom, edge, color="#1a7f37", alpha=0.12, lw=0, label="acceptable zone"
         )

@@ -32,7 +32,7 @@ class Column:
         shares = np.array(self.shares)
         bins = ((shares.cumsum() - shares / 2) * _MOST_BINS).astype(np.int64)
         used = np.unique(bins[shares > 0])
-        return np.searchsorted(used, bins).clip(max=len(used) - 1)
+        return np.asarray(np.searchsorted(used, bins).clip(max=len(used) - 1))
 
     @property
     def size(self) -> int:
@@ -47,7 +47,7 @@ class Column:
         ):
             return None
         point = (value.month_first if self.style.startswith("%m") else None) or value.point
-        index = min(range(len(self.ranges)), key=lambda i: _distance(point, *self.ranges[i]))
+        index: int = min(range(len(self.ranges)), key=lambda i: _distance(point, *self.ranges[i]))
         low, high = self.ranges[index]
         return index * _PARTS + min(max(int(_PARTS * (point - low) / (high - low or 1)), 0), _PARTS - 1)
 
@@ -91,7 +91,7 @@ def read_columns(
     rows: Sequence[Sequence[Value]], count: int, kept: Mapping[str, float], ask: Ask
 ) -> list[Column]:
     """`kept` holds the noised counts of the keys that passed the threshold. `rows` has one for each unit."""
-    keys = [(*json.loads(key), votes) for key, votes in kept.items()]
+    keys: list[Any] = [(*json.loads(key), votes) for key, votes in kept.items()]
     columns = [_column([key[1:] for key in keys if key[0] == index]) for index in range(count)]
     widths = [_BRANCHES**level for level in range(1, _LEVELS + 1)]
     starts = np.cumsum([0, *(len(column.ranges) * width for column in columns for width in widths)])

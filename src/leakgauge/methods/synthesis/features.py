@@ -51,7 +51,7 @@ def token_sets(tokens: Sequence[NDArray[np.integer]], weights: Floats) -> Rows:
 
 
 def with_counter(rows: Rows) -> Rows:
-    return sparse.hstack([rows, np.full((rows.shape[0], 1), COUNTER)], "csr")
+    return sparse.hstack([rows, sparse.csr_array(np.full((rows.shape[0], 1), COUNTER))], "csr")
 
 
 def by_condition(rows: Rows, conditions: Ints, count: int) -> Rows:

@@ -31,8 +31,8 @@ class Pool:
         """The kinds to write next: those that have few samples which suit them."""
         short = np.ceil(goal) - (self._suited if self.chooses else self.drawn)
         # A label that the model cannot write for must not take the whole pool.
-        short = np.minimum(short, np.ceil(2 * goal) - self.drawn).clip(min=0).astype(np.int64)
-        kinds = np.repeat(np.arange(len(goal)), short if short.any() else self._wanted)
+        counts = np.minimum(short, np.ceil(2 * goal) - self.drawn).clip(min=0).astype(np.int64)
+        kinds = np.repeat(np.arange(len(goal)), counts if counts.any() else self._wanted)
         return self._random.permutation(kinds)[:size]
 
     def add(self, kinds: Ints, texts: Sequence[str], tokens: Sequence[Ints]) -> None:

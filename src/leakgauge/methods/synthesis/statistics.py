@@ -70,7 +70,7 @@ class Domain:
         return list(self.labels)[codes[0]], [cell for own in cells for cell in own if isinstance(cell, str)]
 
     def conditions(self, codes: Ints) -> Ints:
-        return np.where(codes < 0, -1, codes + np.cumsum([0, *self.sizes[:-1]]))
+        return np.asarray(np.where(codes < 0, -1, codes + np.cumsum([0, *self.sizes[:-1]])))
 
     def corpus(self, units: Units, reader: Reader) -> Corpus:
         rows = [row for unit in units for row in unit]

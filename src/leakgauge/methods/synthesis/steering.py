@@ -37,7 +37,8 @@ class Steering:
         )
         shares = (column_of[:, None] == column_of) * wording.shares
         self._column_mean = torch.tensor(shares / shares.sum(1, keepdims=True)).float()
-        self._step = 1 if len(set(column_of)) == 1 else 0.6
+        # Several columns close the same gap, and each one's words must win against all the others'.
+        self._step, self.most = (1, _MOST_BIAS) if len(set(column_of)) == 1 else (0.6, 2 * _MOST_BIAS)
         self.common = torch.zeros(len(wording.steered))
         self.own = (self.rates / (self._column_mean @ self.rates)).log()
         self.followers = torch.tensor(wording.followers).float()
@@ -74,7 +75,9 @@ class SteeredBatch:
     ) -> None:
         self._draw, self._phrases = draw, [defaultdict[tuple[int, ...], set[int]](set) for _ in lengths]
         self._steering, self._conditions, self._lengths = steering, torch.from_numpy(conditions), lengths
-        self._bias = (steering.common + steering.own[self._conditions].sum(1)).clamp(-_MOST_BIAS, _MOST_BIAS)
+        self._bias = (steering.common + steering.own[self._conditions].sum(1)).clamp(
+            -steering.most, steering.most
+        )
         self._wanted = steering.own[self._conditions].sum(1).clamp(0, 1)
         self._unwritten = torch.ones(len(lengths), len(steering.common) + 1)
         self._chances = torch.zeros_like(self._bias)
@@ -92,10 +95,10 @@ class SteeredBatch:
         late = torch.from_numpy(-np.log(np.maximum(1 - sizes / self._lengths[rows], 0.2)) - 1).float()[
             :, None
         ]
-        bias = torch.minimum(self._bias[rows] + late * self._wanted[rows], _MOST_BIAS * unwritten)
+        bias = torch.minimum(self._bias[rows] + late * self._wanted[rows], steering.most * unwritten)
         bias += steering.repeat_bias * (1 - unwritten)
         pairs = steering.pairs[leader]
-        bias[:, :paired] += torch.minimum(pairs[:, :paired], _MOST_BIAS * unwritten[:, :paired] + 1)
+        bias[:, :paired] += torch.minimum(pairs[:, :paired], steering.most * unwritten[:, :paired] + 1)
         ramp = torch.from_numpy(_END_SLOPE * np.log((sizes + 1e-30) / self._lengths[rows])).float()
         by_token, device = logits.T[: len(steering.place)], logits.device  # a head may have spare rows
         by_token[steering.end] = by_token[steering.breaks].logsumexp(0)
@@ -158,6 +161,8 @@ class SteeredBatch:
         expected *= (torch.from_numpy(drawn).float() + 1) / (expected.sum(0) + 1)
         for own in self._conditions.T:
             steering.unbiased.index_add_(
-                0, own, expected / (steering.common + steering.own[own]).clamp(-_MOST_BIAS, _MOST_BIAS).exp()
+                0,
+                own,
+                expected / (steering.common + steering.own[own]).clamp(-steering.most, steering.most).exp(),
             )
             steering.records.index_add_(0, own, torch.ones(len(own), 1))

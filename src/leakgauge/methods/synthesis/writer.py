@@ -87,12 +87,13 @@ def write(generator: Generator, count: int, seed: int) -> Written:
     with fastest_products(model), progress.bar("writing", total, "text") as bar:
 
         def add(drawn: Ints) -> None:
+            left = max(total - int(pool.drawn.sum()), 0)
             pool.add(drawn, *writer.round(kinds[drawn], setup.max_length))
-            bar.update(min(len(drawn), max(total - pool.drawn.sum() + len(drawn), 0)))
+            bar.update(min(len(drawn), left))
 
         for rows in _WARM_UP:
             writer.round(kinds[random.choice(len(kinds), rows, p=wanted / count)], _WARM_UP_TOKENS)
-        while (left := total - pool.drawn.sum()) > 0:
+        while (left := total - int(pool.drawn.sum())) > 0:
             add(pool.needed(goal, left if left < 1.3 * size else size))
             size = min(2 * size, _LARGEST_ROUND)
         for attempt in range(_ATTEMPTS):
@@ -173,7 +174,7 @@ class _Writer:
             self._generator.statistics.domain.conditions(codes),
             self._generator.setup.max_length,
         )
-        limits, tokens = (1.5 * lengths).astype(np.int64) + 8, {}
+        limits, tokens = (1.5 * lengths).astype(np.int64) + 8, dict[int, Ints]()
         for rows in micro_batches((limits + max(map(len, prompts))).tolist(), cache_tokens(self._model)):
             own, batch = (
                 [prompts[row] for row in rows],

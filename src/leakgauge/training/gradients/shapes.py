@@ -75,7 +75,7 @@ def _steady_shapes(
         return unit_of([Example(ids, np.arange(len(ids)) > 0)])
 
     def rows(batch: Sequence[Unit], shape: int) -> tuple[torch.Tensor, ...]:
-        return traced(trainable, batch, bf16, shape).last_gradient.split(list(map(length, batch)))
+        return tuple(traced(trainable, batch, bf16, shape).last_gradient.split(list(map(length, batch))))
 
     small = max(budget // _SMALL_SHAPE, 4)
     long, short = unit(min(small // 2 + 3, small - 2, 99)), unit(min(small // 4, 7))
