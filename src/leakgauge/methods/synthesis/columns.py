@@ -49,7 +49,8 @@ class Column:
         point = (value.month_first if self.style.startswith("%m") else None) or value.point
         index: int = min(range(len(self.ranges)), key=lambda i: _distance(point, *self.ranges[i]))
         low, high = self.ranges[index]
-        return index * _PARTS + min(max(int(_PARTS * (point - low) / (high - low or 1)), 0), _PARTS - 1)
+        within = min(max(int(_PARTS * (point - low) / (high - low or 1)), 0), _PARTS - 1)
+        return int(index * _PARTS + within)
 
     def code(self, value: Value) -> int:
         if (part := self.part(value)) is not None:

@@ -38,7 +38,8 @@ class Steering:
         shares = (column_of[:, None] == column_of) * wording.shares
         self._column_mean = torch.tensor(shares / shares.sum(1, keepdims=True)).float()
         # Several columns close the same gap, and each one's words must win against all the others'.
-        self._step, self.most = (1, _MOST_BIAS) if len(set(column_of)) == 1 else (0.6, 2 * _MOST_BIAS)
+        several = len(set(column_of)) > 1
+        self._step, self.most = 0.6 if several else 1.0, 2 * _MOST_BIAS if several else _MOST_BIAS
         self.common = torch.zeros(len(wording.steered))
         self.own = (self.rates / (self._column_mean @ self.rates)).log()
         self.followers = torch.tensor(wording.followers).float()
