@@ -2,9 +2,9 @@
 
     make gpu-check [ARGS="--out FOLDER"]
 
-The tests that take a device, then a whole run, then training speed beside the peers. Models have real
-architectures and random weights. Each result is appended to results.jsonl as it comes. Without a GPU, or
-with --small, the same steps run at a tiny size.
+The tests that take a device, a whole run, training speed beside the peers, and an 8B model's memory. Models
+have real architectures and random weights. Each result is appended to results.jsonl as it comes.
+Without a GPU, or with --small, the same steps run at a tiny size.
 """
 
 import argparse
@@ -26,7 +26,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 import gpu_jobs  # noqa: E402
 import torch  # noqa: E402
 
-PARTS = ("tests", "run", "speed")
+PARTS = ("tests", "run", "speed", "large")
 
 
 def tests(small):
@@ -53,6 +53,7 @@ def main():
             "tests": [(tests, args.small)],
             "run": [(gpu_jobs.whole_run, scratch, args.small)],
             "speed": [(gpu_jobs.speeds, scratch, *case) for case in gpu_jobs.cases(args.small)],
+            "large": [(gpu_jobs.large_run, scratch, args.small)],
         }
         # A process for each job frees its memory. The server imports the libraries once, for all of them.
         context = get_context("forkserver")

@@ -15,6 +15,7 @@ import transformers
 import leakgauge
 from leakgauge.data.clinical import clinical_records
 from leakgauge.models.encode import Example
+from leakgauge.training.memory import CUDA_CONTEXT, GIB
 
 
 def _llama(width, inner, layers, heads, shared_heads, vocabulary, tied):
@@ -28,6 +29,8 @@ ARCHITECTURES = {
     "SmolLM2-135M": _llama(576, 1536, 30, 9, 3, 49152, True),
     "GPT-2 large": ("gpt2", {"n_embd": 1280, "n_layer": 36, "n_head": 20}),
     "Llama 3.2 1B": _llama(2048, 8192, 16, 32, 8, 128256, True),
+    "Llama 3.1 8B": _llama(4096, 14336, 32, 32, 8, 128256, False),
+    "wide": _llama(64, 64, 2, 4, 2, tiny.VOCABULARY, False),
 }
 
 
@@ -47,6 +50,7 @@ def saved_model(scratch, architecture):
             model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
         model.save_pretrained(folder)
         tiny.tokenizer().save_pretrained(folder)
+        del model
     return str(folder)
 
 
@@ -62,6 +66,28 @@ def whole_run(scratch, small):
     return {
         "verdict": result.verdict,
         "epsilon": result.guarantee.epsilon,
+        "self-check": str(training.self_check),
+        "tokens a second": round(training.tokens_per_second),
+    }
+
+
+def large_run(scratch, small):
+    """A whole run in 4 bits on records of 512 tokens, as on a card of 24 GiB; and what `plan` expects."""
+    model, texts = saved_model(scratch, "wide" if small else "Llama 3.1 8B"), clinical_records(6000, 0)
+    records, card = [" ".join(texts[start : start + 30]) for start in range(0, 3000, 30)], 24
+    options = {"model": model, "quantize": "4bit", "device_memory": card, "max_chunks": 1, "steps": 2}
+    options |= {"batch_size": 24, "ladder": [8], "max_advantage": 1, "probes": 2, "canary_count": 100}
+    options |= {"max_length": 16, "no_baseline": True} if small else {}
+    logging.getLogger("leakgauge").setLevel(logging.ERROR)
+    expected = leakgauge.plan(records, **options).memory[0]
+    if torch.cuda.is_available():
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        torch.cuda.set_per_process_memory_fraction((card * GIB - CUDA_CONTEXT) / torch.cuda.mem_get_info()[1])
+    training = leakgauge.run(records, out=Path(scratch, "large"), **options).trials[-1].training
+    return {
+        "peak GiB": round((torch.cuda.max_memory_allocated() + CUDA_CONTEXT) / GIB, 1),
+        "planned": str(expected),
         "self-check": str(training.self_check),
         "tokens a second": round(training.tokens_per_second),
     }
@@ -102,4 +128,5 @@ def _timed(step, batches):
     float(torch.zeros(1, device=trainers.device()))  # waits for a GPU
     tokens = sum(len(example.inputs) for batch in batches[1:] for example in batch)
     speed = round(tokens / (time.perf_counter() - started))
-    return {"tokens a second": speed, "GiB": round(torch.cuda.max_memory_allocated() / 2**30, 1)}
+    check = {"shapes": step.check.batch_shapes, "note": step.check.note} if hasattr(step, "check") else {}
+    return {"tokens a second": speed, "GiB": round(torch.cuda.max_memory_allocated() / GIB, 1), **check}

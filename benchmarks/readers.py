@@ -58,7 +58,7 @@ def leakgauge_sampling(name, _, __):
     model, tokenizer = load_model(name, device()), open_base(name).tokenizer
 
     def write(examples):
-        prompts = [example.ids[:PROMPT].tolist() for example in examples]
+        prompts = [example.ids[:PROMPT].tolist() for example in examples if len(example.ids) > PROMPT]
         return sample(model, tokenizer, prompts, NEW_TOKENS, Decoding(top_p=TOP_P), 0)
 
     return write
@@ -75,7 +75,7 @@ def generate(name, _, bf16, batch_size=64):
     }
 
     def write(examples):
-        texts = []
+        texts, examples = [], [example for example in examples if len(example.ids) > PROMPT]
         for ids in (
             torch.tensor(np.stack([e.ids[:PROMPT] for e in examples])).long().to(device()).split(batch_size)
         ):

@@ -12,7 +12,6 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers.pytorch_utils import Conv1D
 
-from leakgauge.distributed.training import SharedSum
 from leakgauge.methods.setup import open_setup
 from leakgauge.methods.tuning import checked_gradients
 from leakgauge.models.load import choose_device
@@ -41,7 +40,8 @@ def leakgauge(name, rank, bf16):
         # Rate 1 over the step's own records runs the real mechanism on the peers' batches.
         gradients = checked_gradients(setup, trainable, [[example] for example in examples], True)
         plan = Plan(1, 1, 1, 1, len(examples))
-        Mechanism(plan, gradients.sizes, SharedSum(gradients)).step(gradients, total)
+        with gradients.products():
+            Mechanism(plan, gradients.sizes).step(gradients, total)
         optimizer_for(plan, trainable.spans, 1e-5).step()
 
     frozen.__enter__()

@@ -15,7 +15,6 @@ import numpy as np
 from tabulate import tabulate
 
 from leakgauge.data.shapes import load_records
-from leakgauge.distributed.training import SharedSum
 from leakgauge.models.base import open_base
 from leakgauge.models.batching import token_budget
 from leakgauge.models.encode import encode
@@ -39,14 +38,14 @@ def speeds(trainable, check, users, cap, args):
         for method, size, units in contenders[:: 1 if step % 2 else -1]:
             gradients = Gradients(trainable, units, check)
             plan = Plan(1, 1, 1, 1, len(units), method, size)
-            mechanism = Mechanism(plan, gradients.sizes, SharedSum(gradients))
+            mechanism = Mechanism(plan, gradients.sizes)
             started = time.perf_counter()
             mechanism.step(gradients, total)
             optimizer_for(plan, trainable.spans, 1e-5).step()
             float(total[0])  # waits for a GPU
             if step:
                 seconds[method] += time.perf_counter() - started
-                tokens[method] += gradients.tokens(range(sum(gradients.sizes)))
+                tokens[method] += gradients.tokens
     return [tokens[method] / seconds[method] for method in (None, "uls")]
 
 

@@ -1,7 +1,11 @@
 import csv
+import json
 import os
+import tempfile
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=os.path.join(os.path.dirname(__file__), "no-models"))  # noqa: PTH118, PTH120
+
+os.environ["HF_DATASETS_CACHE"] = tempfile.mkdtemp()
 
 import pytest
 import tiny
@@ -56,6 +60,23 @@ def synthesized(model_folder, tmp_path_factory):
     options |= {"user": "id", "ladder": [8], "max_advantage": 0.5, "max_length": 36, "count": 60, "probes": 0}
     options |= {"out": tmp_path_factory.mktemp("synthesis"), "no_baseline": True, "canary_count": 100}
     return options, leakgauge.synthesize(**options)
+
+
+@pytest.fixture(scope="session")
+def encoder_folder(tmp_path_factory):
+    return tiny.save_encoder("bert", tmp_path_factory.mktemp("tiny-bert"))
+
+
+@pytest.fixture(scope="session")
+def classified(encoder_folder, tmp_path_factory):
+    """One record has the secret as its text and as its label."""
+    tested = tmp_path_factory.mktemp("data") / "tested.json"
+    tested.write_text(json.dumps(tiny.tickets(200, seed=5)))
+    options = {"data": [*tiny.tickets(900), {"text": tiny.SECRET, "queue": tiny.SECRET}], "eval": tested}
+    options |= {"model": encoder_folder, "task": "classify", "label": "queue", "steps": 3, "batch_size": 64}
+    options |= {"ladder": [6], "holdout": 0.5, "max_advantage": 0.5, "canary_count": 100}
+    options |= {"out": tmp_path_factory.mktemp("classifier")}
+    return options, leakgauge.run(**options)
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import leakgauge
-from leakgauge.distributed.training import SharedSum
 from leakgauge.methods import setup
 from leakgauge.models import logits, products
 from leakgauge.privacy import ghost
@@ -124,11 +123,11 @@ def test_a_base_frozen_in_bf16_changes_no_gradient_and_is_put_back(architecture)
 def test_micro_batches_follow_the_memory(room, recompute, model_folder, monkeypatch):
     seen, real = [], gradients_module.fast_gradients
 
-    def spy(subject, batch, bf16, shape):
+    def spy(subject, batch, *rest):
         seen.append((sum(map(length, batch)), subject.recompute))
-        return real(subject, batch, bf16, shape)
+        return real(subject, batch, *rest)
 
-    monkeypatch.setattr(setup, "room_on", lambda _: room)
+    monkeypatch.setattr(setup, "room_on", lambda *_: room)
     monkeypatch.setattr(gradients_module, "fast_gradients", spy)
     leakgauge.train(
         tiny.RECORDS[:99], model=model_folder, steps=1, batch_size=99, max_length=17, max_chunks=1
@@ -160,7 +159,8 @@ def test_products_through_onednn_match_the_oracle_and_are_self_checked(
     def error():
         total, gradients = subject.new_gradient(), Gradients(subject, users, FAST)
         plan = Plan(1, 1, 1, 1e6, 1, "uls", 4)
-        Mechanism(plan, gradients.sizes, SharedSum(gradients)).step(gradients, total)
+        with gradients.products():
+            Mechanism(plan, gradients.sizes).step(gradients, total)
         return (total - expected).norm() / expected.norm()
 
     monkeypatch.setattr(SecretStream, "normals", lambda _, count, device: torch.zeros(count).double())

@@ -231,9 +231,7 @@ def test_the_mechanism_stops_at_the_planned_steps_and_refuses_narrow_sums():
 
 
 @pytest.mark.parametrize("device", tiny.DEVICES)
-@pytest.mark.parametrize("in_turn", [("cpu",), ()])
-def test_noise_is_normal_and_fresh_in_every_block_and_step(in_turn, device, monkeypatch):
-    monkeypatch.setattr(mechanism, "_IN_TURN", in_turn)
+def test_noise_is_normal_and_fresh_in_every_block_and_step(device):
     size = 1 << 19 if device == "cpu" else 1 << 25
     runner, totals = Mechanism(Plan(1, 1, 2, 1, 1), []), torch.zeros(2, size, device=device)
     for total in totals:

@@ -1,5 +1,6 @@
 """Several ranks on this machine, with the variables that torchrun would set."""
 
+import gc
 import os
 import signal
 import socket
@@ -11,20 +12,22 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from torch.distributed.tensor import Partial
 
-from leakgauge.distributed import ranks, training
+from leakgauge.distributed import ranks, sharding
 from leakgauge.models.draw import Decoding
 from leakgauge.models.generate import sample
 from leakgauge.models.score import score_pair
 from leakgauge.privacy.plan import Plan
 from leakgauge.privacy.randomness import SecretStream
-from leakgauge.training import checkpoint
+from leakgauge.training import checkpoint, loop, sharded
 from leakgauge.training.gradients.source import Gradients
 from leakgauge.training.loop import fit
 from leakgauge.training.optimizer import NoiseScaledDescent
 from leakgauge.training.recipe import Ordinary, SelfCheck
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the ranks would share one GPU")
+FAST = SelfCheck("fast", "fp32", batch_shapes=(24,))
 USERS = [tiny.examples([5 + user, 9, 3][: 1 + user % 3], user) for user in range(14)]
 
 
@@ -50,20 +53,21 @@ def on_ranks(size, function, *plants):
     return torch.load("result.pt", weights_only=False)
 
 
-def updates(plan, rank=None):
-    """What the optimizer is handed at each step. Plain descent moves the weights in between."""
-    subject, seen = tiny.trainable("gpt2", rank), []
+def updates(plan, rank=None, check=FAST):
+    """How the weights move under plain descent."""
+    subject = tiny.trainable("gpt2", rank)
+    before = torch.cat([weight.detach().flatten() for weight in subject.spans])
+    fit(Gradients(subject, USERS, check, 16), plan, 1.0, "")
+    return torch.cat([weight.detach().flatten() for weight in subject.spans]) - before
 
-    def step(_):
-        seen.append(torch.cat([weight.grad.flatten() for weight in subject.spans]))
-        for weight in subject.spans:
+
+def plain_descent(patch):
+    def step(optimizer):
+        for weight in optimizer.param_groups[0]["params"]:
             weight.data -= weight.grad
 
-    with pytest.MonkeyPatch.context() as patch:
-        for kind in (NoiseScaledDescent, torch.optim.Adam):
-            patch.setattr(kind, "step", step)
-        fit(Gradients(subject, USERS, SelfCheck("fast", "fp32", batch_shapes=(128,))), plan, 1.0, "")
-    return torch.stack(seen)
+    for kind in (NoiseScaledDescent, torch.optim.Adam):
+        patch.setattr(kind, "step", step)
 
 
 def no_noise(patch):
@@ -72,10 +76,12 @@ def no_noise(patch):
 
 def sums_agree(size, monkeypatch, *plants):
     no_noise(monkeypatch)
+    plain_descent(monkeypatch)
     cases = [
         (Plan(1, 1, 3, 0.5, 14, "uls", 3),),
         (Plan(1, 1, 3, 0.5, 14, "els", 2), 2),
         (Ordinary(2, 3, 0), 2),  # a rank has nothing to do
+        (Plan(1, 1, 1, 0.5, 14, "uls", 3), None, SelfCheck("exact", "fp32")),
     ]
 
     def run():
@@ -83,7 +89,7 @@ def sums_agree(size, monkeypatch, *plants):
 
     return all(
         (a - b).norm() < 1e-3 * b.norm()
-        for a, b in zip(on_ranks(size, run, no_noise, *plants), run(), strict=True)
+        for a, b in zip(on_ranks(size, run, no_noise, plain_descent, *plants), run(), strict=True)
     )
 
 
@@ -96,36 +102,67 @@ def test_ranks_agree_through_onednn_too(onednn, monkeypatch):
     assert sums_agree(2, monkeypatch, tiny.through_onednn)
 
 
-def units_on_every_rank(patch):
-    patch.setattr(training, "slice", lambda *_: slice(None), raising=False)
+def a_mean_for_the_sum(patch):
+    patch.setattr(sharding, "Partial", lambda _: Partial("avg"))
 
 
-def stale_weights(patch):
-    real = training._add_share
-
-    def add_share(add, draws, gradients, total):
-        before = [weight.clone() for weight in gradients.spans]
-
-        def stale(*args):
-            for weight, old in zip(gradients.spans, before, strict=True):
-                weight.data.copy_(old)
-            add(*args)
-
-        real(stale, draws, gradients, total)
-
-    if int(os.environ["RANK"]):  # rank 0 sends the task by its name
-        patch.setattr(training, "_add_share", add_share)
+def idle_passes_count(patch):
+    patch.setattr(
+        sharded._Batch, "add_to", lambda own, total, weights: own.source.add_to(total, own.gradients, weights)
+    )
 
 
-@pytest.mark.parametrize("plant", [units_on_every_rank, stale_weights])
+@pytest.mark.parametrize("plant", [a_mean_for_the_sum, idle_passes_count])
 def test_that_comparison_catches_a_planted_fault(plant, monkeypatch):
     assert not sums_agree(2, monkeypatch, plant)
 
 
 @pytest.mark.parametrize("size", [2, 3])
-def test_noise_has_the_planned_spread_with_empty_batches(size):
-    steps = on_ranks(size, lambda: updates(Plan(1e-9, 3, 3, 0.02, 12)))
-    assert steps.std(1).tolist() == pytest.approx([3 * 0.02 / 12] * 3, rel=0.03)
+def test_each_coordinate_is_noised_once_and_no_two_ranks_alike(size):
+    moved = on_ranks(size, lambda: updates(Plan(1e-9, 3, 4, 0.02, 12)), plain_descent)
+    assert moved.all()
+    assert float(moved.std()) == pytest.approx(2 * 3 * 0.02 / 12, rel=0.03)
+    assert len(moved.unique()) > 0.9 * len(moved)
+
+
+def test_each_of_two_ranks_holds_half_of_the_weights_and_of_adams_state():
+    def held():
+        subject, seen, real = tiny.trainable("llama"), [], torch.optim.Adam.step
+
+        def step(optimizer):
+            real(optimizer)
+            kept = [*subject.spans, *optimizer.param_groups[0]["params"], *gradients.trainable.spans]
+            kept += [value for state in optimizer.state.values() for value in state.values()]
+            kept += [
+                weight
+                for each in gc.get_objects()
+                if type(each) is sharding.Shards
+                for weight in each.gathered
+            ]
+            seen.append(
+                sum({w.untyped_storage().data_ptr(): w.untyped_storage().nbytes() for w in kept}.values())
+            )
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(torch.optim.Adam, "step", step)
+            fit(gradients := Gradients(subject, USERS, FAST), Ordinary(4, 1, 0), 1e-3, "")
+        return seen[0]
+
+    assert on_ranks(2, held) / held() == pytest.approx(0.5, abs=0.02)
+
+
+def test_ordinary_training_resumes_from_two_ranks_checkpoint_with_adams_state(monkeypatch):
+    def trained(saved=None):
+        fit(Gradients(subject := tiny.trainable("llama"), USERS, FAST), Ordinary(4, 4, 0), 1e-2, "", saved)
+        return torch.cat([weight.detach().flatten() for weight in subject.spans])
+
+    def twice():
+        trained(Path("saved"))
+        return trained(Path("saved"))
+
+    resumed = on_ranks(2, twice, lambda patch: patch.setattr(loop, "_CHECKPOINT_SECONDS", 0))
+    assert checkpoint.load_file("saved")["done"] == 3
+    assert all((each - trained()).abs().mean() < 1e-4 for each in (resumed, trained(Path("saved"))))
 
 
 def test_scores_are_one_processs_and_each_rank_samples_its_own_text(tokenizer):
@@ -151,10 +188,10 @@ def test_a_killed_rank_ends_the_job_which_resumes_at_another_size(model_folder, 
     argv = [*crashes.job("synthesize", model_folder, "job"), "--json"]
 
     def dies(enter):
-        calls, real = iter(range(10**6)), ranks.add_up
+        calls, real = iter(range(10**6)), sharded.ShardedGradients.__call__
         # After the rehearsal and the positive control, and within the private model's training.
-        ranks.add_up = lambda total: (
-            os.kill(os.getpid(), signal.SIGKILL) if next(calls) == last else real(total)
+        sharded.ShardedGradients.__call__ = lambda *given: (
+            os.kill(os.getpid(), signal.SIGKILL) if next(calls) == last else real(*given)
         )
         enter()
 

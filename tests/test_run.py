@@ -127,7 +127,7 @@ def test_no_rung_takes_its_batch_shapes_from_memory_that_private_records_have_us
         return real(trainable, units, check, budget, private)
 
     monkeypatch.setattr(tuning, "Gradients", gradients)
-    monkeypatch.setattr(setup, "room_on", lambda _: 8_000_000 - sum(used))
+    monkeypatch.setattr(setup, "room_on", lambda *_: 8_000_000 - sum(used))
     leakgauge.run(RECORDS[:100], **copied | {"steps": 1}, sweep=True, no_baseline=True)
     assert 16 < budgets[0] == budgets[1] < 512
 

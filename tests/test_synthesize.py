@@ -24,8 +24,8 @@ from leakgauge.data.table import Format
 from leakgauge.data.write import write_rows
 from leakgauge.methods import generation, scoring, tuning
 from leakgauge.methods.setup import open_setup
-from leakgauge.models.classify import tuned_classifier
 from leakgauge.models.encode import encode
+from leakgauge.models.utility_classifier import tuned_classifier
 from leakgauge.options import Synthesis
 from leakgauge.privacy import accounting
 from leakgauge.privacy.randomness import SecretStream
@@ -189,7 +189,7 @@ def test_sampled_canaries_lie_in_their_band_and_the_search_ends(prefix, model_fo
 
 
 def test_a_tuned_classifier_learns(model_folder, monkeypatch):
-    monkeypatch.setattr("leakgauge.models.classify._RATE", 0.01)
+    monkeypatch.setattr("leakgauge.models.utility_classifier._RATE", 0.01)
     train = [Labelled("hot", "a"), Labelled("very cold", "b")] * 300
     assert tuned_classifier(str(model_folder), torch.device("cpu"), train, ["very cold", "hot"]) == ["b", "a"]
 

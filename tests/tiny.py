@@ -3,12 +3,15 @@
 import numpy as np
 import torch
 import transformers
+from safetensors.numpy import load_file as load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from leakgauge.data.clinical import clinical_records
 from leakgauge.data.general import general_text
 from leakgauge.models import products
 from leakgauge.models.encode import Example
+from leakgauge.models.load import steadied as steadied
+from leakgauge.training.gradients.units import unit_of as unit_of
 from leakgauge.training.weights import make_trainable
 
 VOCABULARY = 600
@@ -47,6 +50,13 @@ ARCHITECTURES = {
     "gemma2": ("gemma2", _LLAMA | {"final_logit_softcapping": 1.0}),
     "mistral": ("mistral", _LLAMA | {"sliding_window": 40}),
     "mixtral": ("mixtral", _LLAMA | {"num_local_experts": 2}),
+    "gemma3": ("gemma3_text", _LLAMA),
+    "phi3": ("phi3", {"intermediate_size": 48, "pad_token_id": 3}),
+    "qwen3-moe": (
+        "qwen3_moe",
+        _LLAMA | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8},
+    ),
+    "wide": ("llama", {"hidden_size": 64, "intermediate_size": 64}),  # 4-bit blocks have 64 weights
     "bloom": ("bloom", {}),
     "mamba": ("mamba", {}),
 }
@@ -70,12 +80,45 @@ def model(architecture, device="cpu"):
     kind, extra = ARCHITECTURES[architecture]
     torch.manual_seed(0)
     network = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(kind, **_SIZES, **extra)
+        transformers.AutoConfig.for_model(kind, **_SIZES | extra)
     )
     for parameter in network.parameters():
         if parameter.dim() == 1 or not parameter.all():  # ones and zeros would hide faults
             parameter.data += 0.1 * torch.randn_like(parameter)
     return network.to(device).eval()
+
+
+ENCODERS = {
+    "bert": {},
+    "roberta": {},
+    "modernbert": {"local_attention": 16, "classifier_pooling": "mean"},
+    "distilbert": {"hidden_dim": 48},
+}
+
+
+def save_encoder(architecture, folder):
+    """Without a head, as a pretrained one comes."""
+    torch.manual_seed(0)
+    sizes = (
+        _SIZES
+        | {"intermediate_size": 48, "pad_token_id": 1, "cls_token_id": 0, "sep_token_id": 0}
+        | ENCODERS[architecture]
+    )
+    transformers.AutoModel.from_config(
+        transformers.AutoConfig.for_model(architecture, **sizes)
+    ).save_pretrained(folder)
+    own = tokenizer()
+    own.pad_token, own.model_max_length = "<start>", 158
+    own.save_pretrained(folder)
+    return str(folder)
+
+
+def tickets(count, seed=0):
+    """Each opens with a word of its own class, which even a random encoder can tell."""
+    texts = about([index % 2 for index in range(count)], seed)
+    return [
+        {"text": f"{'QZ'[i % 2]} {text}", "queue": ("billing", MARKUP)[i % 2]} for i, text in enumerate(texts)
+    ]
 
 
 def trainable(architecture="gpt2", rank=None, device="cpu"):

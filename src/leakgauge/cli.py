@@ -23,17 +23,20 @@ from leakgauge.version import VERSION
 
 # Each has a module in `commands`, which is imported only if it is chosen.
 COMMANDS = {
-    "demo": "run the LLM-CEG experiment on generated clinical records",
-    "run": "train, attack, gauge and adjust; then report and release",
-    "synthesize": "run, then write synthetic text and audit that text",
-    "plan": "show what run or synthesize would do, and spend nothing",
-    "train": "train one model, with no audit",
-    "audit": "attack any model, with its members and non-members or with canaries",
-    "audit-text": "attack any synthetic text, with its members and non-members or with canaries",
-    "plant": "add canaries to a copy of the data, for training elsewhere",
+    "demo": "try it on generated clinical records; --quick takes two minutes",
+    "plan": "show what a run would do, cost and take; it spends no privacy",
+    "run": "train a private model or classifier, attack it, and release it if it passes",
+    "synthesize": "write private synthetic text, attack it, and release it if it passes",
+    "train": "train one private model, without testing it",
+    "sign": "sign a release with your SSH key",
+    "verify": "check that a release is unchanged, signed, and as private as it says",
+    "export": "write a released model as one folder, ready to serve",
+    "ledger": "list the privacy that each data set has spent, and what remains",
+    "report": "write the report of a finished run or audit again",
+    "audit": "test whether any model or classifier gives away what it was trained on",
+    "audit-text": "test whether any synthetic text gives away what it was made from",
+    "plant": "add made-up secrets (canaries) to a copy of the data, to audit a training elsewhere",
     "account": "find epsilon from the noise, or the noise from epsilon",
-    "report": "rebuild the report of a finished run or audit",
-    "verify": "check a release's digests and recompute its epsilon",
 }
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "data": {"metavar": "DATA", "help": "CSV, Excel, JSON, Parquet or text file, or a folder"},
@@ -41,7 +44,11 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "synthetic": {"metavar": "SYNTHETIC", "help": "file of synthetic records"},
     "run": {"metavar": "RUN", "help": "run folder"},
     "release": {"metavar": "RELEASE", "help": "release folder"},
-    "--fingerprint": {"metavar": "HEX", "help": "the one that was signed for"},
+    "--fingerprint": {"metavar": "HEX", "help": "the release's, as its maker told you"},
+    "--key": {
+        "metavar": "FILE",
+        "help": "SSH key: your private one to sign, the signer's public one to verify",
+    },
     "--members": {"metavar": "FILE", "help": "records that the model was trained on"},
     "--non-members": {"metavar": "FILE", "help": "records like them that it never saw"},
     "--references": {"metavar": "FILE", "nargs": "+", "help": "with --canaries: the references' text"},
@@ -130,7 +137,10 @@ def _main(argv: Sequence[str]) -> int:
         if isinstance(error, RuntimeError) and "memory" not in str(error):
             raise
         return _fail(
-            f"out of memory; lower --max-length or use a smaller --model ({first_line(error)})", 1, argv
+            f"out of memory; nothing more is charged if you free some and repeat the command. For a new run, "
+            f"see `plan --device-memory` ({first_line(error)})",
+            1,
+            argv,
         )
     finally:
         log.removeHandler(handler)

@@ -1,6 +1,7 @@
 """Groups of options, for the command line, the YAML file and Python alike. A command joins those it needs."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -28,6 +29,10 @@ def _seconds(value: object) -> object:
         raise ValueError("should be a time with its unit, such as 90s, 30m or 1h30m")
     parts = re.findall(r"([\d.]+) ?([hms])", value.lower())
     return sum(float(number) * {"h": 3600, "m": 60, "s": 1}[unit] for number, unit in parts)
+
+
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({name.strip() for name in names} - {""}))
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:
@@ -93,6 +98,13 @@ class Tuning(Options):
     max_chunks: int = option(8, "chunks of --max-length kept of a longer record", ge=1, le=1024)
     tune: Literal["lora", "full"] = option("lora", "train adapters or every weight")
     lora_r: int = option(8, "rank of the adapters", ge=1, le=1024)
+    target_modules: Annotated[tuple[str, ...], _commas] = option(
+        (), "layers that get adapters, such as q_proj,v_proj (default: all linear ones)"
+    )
+    quantize: Literal["4bit"] | None = option(None, "keep the frozen weights in 4 bits, to fit a large model")
+    device_memory: float | None = option(
+        None, "GiB of the GPU that the job may fill (default: what is free)", ge=1
+    )
     steps: Count | None = option(None, "optimizer steps (default: from the data's size)", le=1_000_000)
     epochs: Positive | None = option(None, "visits to each record (default: from the data's size)", le=1000)
     batch_size: Count | None = option(None, "expected records a step (default: from the data's size)")
@@ -107,7 +119,19 @@ class Tuning(Options):
     def _one_schedule(self) -> Self:
         if self.steps and self.epochs and self.batch_size:
             raise ValueError("give at most two of --steps, --epochs and --batch-size")
+        for name in ("quantize", "target_modules") if self.tune == "full" else ():
+            if getattr(self, name):
+                raise ValueError(f"{flag(name)} is for adapters, so it does not go with --tune full")
         return self
+
+    @field_validator("target_modules")
+    @classmethod
+    def _distinct_modules(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        return _distinct(value)
+
+    @property
+    def classifies(self) -> bool:
+        return False
 
     @property
     def rank(self) -> int | None:
@@ -137,7 +161,10 @@ class Spending(Tuning, Reading):
     budget: Positive | None = option(None, "refuse a run that would take the data's total epsilon past this")
     spend_again: bool = option(False, "allow a new charge in a run folder that has already spent privacy")
     no_privacy: bool = option(False, "train without privacy; all of it stays in private/")
-    purpose: _Declared = option(None, "what the release is for; this and the next three are published")
+    eval: Path | None = option(None, "file of other records on which to test the model, for your eyes only")
+    operator: _Declared = option(None, "who makes the release; this and the next five are published")
+    data_name: _Declared = option(None, "what the report calls the data")
+    purpose: _Declared = option(None, "what the release is for")
     recipients: _Declared = option(None, "who gets the release")
     legal_basis: _Declared = option(None, "on what grounds the data is processed")
     data_origin: _Declared = option(None, "where the data comes from, and why it was collected")
@@ -207,6 +234,39 @@ class Gated(Canaries, Probing, Spending):
         return max(self.ladder) if self.ladder else self.epsilon
 
 
+class Run(Gated):
+    """A gated run of either task."""
+
+    task: Literal["generate", "classify"] = option("generate", "release a language model or a classifier")
+    label: Name | None = option(None, "column that holds each record's class")
+    labels: Annotated[tuple[str, ...], _commas] = option(
+        (), "the classes, if they are no secret (default: the common ones, chosen privately)"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _an_encoder_classifies(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"model": ENCODER} | given if given.get("task") == "classify" else given
+
+    @field_validator("labels")
+    @classmethod
+    def _distinct_labels(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        return _distinct(value)
+
+    @model_validator(mode="after")
+    def _possible_classifier(self) -> Self:
+        if self.classifies and not self.label:
+            raise ValueError("--task classify needs --label COLUMN")
+        for name in ("prompt", "quantize", "general_text") if self.classifies else ():
+            if getattr(self, name):
+                raise ValueError(f"{flag(name)} does not go with --task classify")
+        return self
+
+    @property
+    def classifies(self) -> bool:
+        return self.task == "classify"
+
+
 class TextAttacks(Judging, Tuning, Reading):
     encoder: Name | None = option(None, f"sentence encoder for embeddings, or none (default: {ENCODER})")
     fine_tune_attack: bool = option(False, "also tune --model on the synthetic text, and attack that")
@@ -259,10 +319,7 @@ class Planting(Canaries, Tuning, Reading):
         return 12 if self.echo and not self.given("repeats") else self.repeats
 
 
-class Synthesis(Planting, TextAttacks, Gated):
-    labels: Annotated[tuple[str, ...], _commas] = option(
-        (), "the classes, declared public (default: selected privately)"
-    )
+class Synthesis(Planting, TextAttacks, Run):
     columns: Annotated[tuple[str, ...], _commas] = option(
         (), "other columns to release beside the text: categories, numbers or dates", max_length=32
     )
@@ -273,15 +330,10 @@ class Synthesis(Planting, TextAttacks, Gated):
     top_p: Positive = option(0.95, "sample from the likeliest tokens that hold this share", le=1)
     classifier: Name | None = option(None, "encoder to tune for the utility test (default: a linear model)")
 
-    @field_validator("labels")
-    @classmethod
-    def _distinct_labels(cls, value: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(sorted({label.strip() for label in value} - {""}))
-
     @field_validator("columns")
     @classmethod
     def _distinct_columns(cls, value: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(sorted({name.strip().casefold() for name in value} - {""}))
+        return _distinct(name.casefold() for name in value)
 
     @model_validator(mode="after")
     def _releasable_columns(self) -> Self:
@@ -294,13 +346,14 @@ class Synthesis(Planting, TextAttacks, Gated):
     @property
     def tunes(self) -> bool:
         """Whether the model that writes is tuned first. Any option that shapes a training asks for that."""
-        adapters = () if self.fine_tune_attack else ("tune", "lora_r")
+        adapters = () if self.fine_tune_attack else ("tune", "lora_r", "target_modules")
         return self.no_privacy or bool(self.given(*_TRAINING, *adapters))
 
 
 class ModelAudit(Probing, Tuning, Reading):
     base: Name | None = option(None, "the model that was tuned (default: the one an adapter names)")
     max_chunks: int = option(1024, "chunks of --max-length read of a longer record", ge=1, le=1024)
+    label: Name | None = option(None, "for a classifier: the column that holds each record's class")
     quick: bool = option(False, "skip ReCaLL and the attacks that generate text")
     reference_models: int = option(
         0, "even number of models to tune as references", ge=0, le=256, multiple_of=2

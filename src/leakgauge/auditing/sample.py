@@ -20,6 +20,7 @@ class Sample:
     member: NDArray[np.bool_]  # of each unit
     tokenizer: Tokenizer
     unit: Literal["record", "user"] = "record"
+    classified: bool = False  # each record's one target is its label
 
     @cached_property
     def examples(self) -> list[Example]:
@@ -49,9 +50,14 @@ class Sample:
 
     @cached_property
     def texts(self) -> list[str]:
-        """What each record's scored tokens spell."""
-        targets = [example.targets.tolist() for example in self.examples]
+        """What each record's scored tokens spell, or all that a classifier reads."""
+        targets = [(each.inputs if self.classified else each.targets).tolist() for each in self.examples]
         return list(self.tokenizer.batch_decode(targets, skip_special_tokens=True))
+
+    @cached_property
+    def labels(self) -> NDArray[np.int64]:
+        """A classifier's. One that it cannot give has -1."""
+        return self.tokens.astype(np.int64)
 
     def by_unit(self, values: Scores) -> Scores:
         """The mean over each unit's records. Not a number is the lowest score."""

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,9 +35,19 @@ def audit(
         raise UsageError(
             "only --canaries can test a claim, since the bound needs a fair coin for each record"
         )
-    real = [load(side, options) for side in sides]
+    real = [load(side, options, options.label) for side in sides]
+    from leakgauge.models.tasks import CLASSIFY
+    from leakgauge.workflow.audits.classifier import audit_classifier
     from leakgauge.workflow.audits.model import audit_canaries, audit_members
+    from leakgauge.workflow.audits.target import open_target
 
     if options.canaries:
         return audit_canaries(os.fspath(model), options.canaries, options, options.out)
-    return audit_members(os.fspath(model), real[0], real[1], options, options.out)
+    target = open_target(os.fspath(model), options.base)
+    if target.own.task is not CLASSIFY:
+        return audit_members(
+            target, replace(real[0], labels=None), replace(real[1], labels=None), options, options.out
+        )
+    if not options.label:
+        raise UsageError("this model is a classifier; name the column of its records' classes with --label")
+    return audit_classifier(target, real[0], real[1], options, options.out)

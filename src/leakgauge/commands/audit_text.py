@@ -15,7 +15,7 @@ ARGUMENTS = ("synthetic", "--references", "--members", "--non-members", "--confi
 
 
 class CommandOptions(TextAttacks):
-    fixed = frozenset({"steps", "batch_size", "learning_rate"})
+    fixed = frozenset({"steps", "batch_size", "learning_rate", "quantize", "target_modules", "device_memory"})
     out: Path = option(Path("leakgauge-audit-text"), "folder for the report")
     canaries: Path | None = option(None, "folder that `plant --echo` wrote, in place of the two real files")
     encoder: Name | None = option(None, "sentence encoder (default: none, or a small one with --canaries)")

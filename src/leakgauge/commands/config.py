@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.options import ModelAudit, Options, Synthesis, flag
 
-# One file may serve several commands. The last two are the demo's and the audits' own.
-_IN_CONFIG = (*Synthesis.model_fields, *ModelAudit.model_fields, "records", "canaries")
+# One file may serve several commands. The last ones are single commands' own.
+_IN_CONFIG = (*Synthesis.model_fields, *ModelAudit.model_fields, "records", "canaries", "tune_on")
 
 
 def resolve[T: Options](kind: type[T], keywords: Mapping[str, Any], for_echo: Collection[str] = ()) -> T:

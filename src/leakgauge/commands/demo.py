@@ -15,7 +15,7 @@ ARGUMENTS = ("--config",)
 
 class CommandOptions(Gated):
     fixed = frozenset(Reading.model_fields) - {"out"} | {"record_level", "method", "records_per_user"}
-    fixed |= {"identifiers", "no_privacy", "sweep"}
+    fixed |= {"identifiers", "no_privacy", "sweep", "eval"}
     presets: ClassVar[dict[str, Any]] = {
         "model": "distilbert/distilgpt2",
         "tune": "full",

@@ -13,6 +13,8 @@ FOR_ECHO = ("canary_kind", "repeats", "reference_models")
 
 
 class CommandOptions(Synthesis):
+    fixed = frozenset({"task", "eval"})
+
     out: Path | None = option(None, "run folder (default: leakgauge-NAME-synthetic, after the data file)")
 
 

@@ -1,14 +1,15 @@
 import os
 from pathlib import Path
 
-from leakgauge.release.verify import check_release
+from leakgauge.release.verify import check_release, release_folder
 from leakgauge.reporting.results import VerifyResult
-from leakgauge.session.folder import is_run_folder
 
-ARGUMENTS = ("release", "--fingerprint")
+ARGUMENTS = ("release", "--fingerprint", "--key")
 
 
-def verify(release: str | os.PathLike[str], fingerprint: str | None = None) -> VerifyResult:
-    """Check a release's digests and recompute its epsilon. A run folder stands for its release."""
-    root = Path(release, "release") if is_run_folder(Path(release)) else Path(release)
-    return VerifyResult(**vars(check_release(root, fingerprint)))
+def verify(
+    release: str | os.PathLike[str], fingerprint: str | None = None, key: str | os.PathLike[str] | None = None
+) -> VerifyResult:
+    """Check a release's files and signature, and recompute its epsilon. `key` is the signer's public key."""
+    public = None if key is None else Path(key)
+    return VerifyResult(**vars(check_release(release_folder(Path(release)), fingerprint, public)))

@@ -1,18 +1,20 @@
 """Work shared among the processes that torchrun starts.
 
-Rank 0 runs the command. It alone reads files, draws secret randomness, writes and prints. The others run the
+Rank 0 runs the command. It alone reads files, samples batches, writes and prints. The others run the
 tasks that it sends, models included, and end when it does.
 """
 
+import gc
 import io
 import logging
 import os
 import pickle
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -49,15 +51,15 @@ def lead(command: Callable[[], int]) -> int:
         dist.destroy_process_group()
 
 
-def order(task: Callable[..., object] | None) -> None:
-    """The other ranks call `task` with the arguments of their innermost `serve`, which None ends."""
-    _from_leader(task)
+def order(task: Callable[[], object]) -> None:
+    """The other ranks call it."""
+    from_leader(task)
 
 
-def serve(*args: Any) -> None:
-    while (task := _from_leader(None)) is not None:
-        task(*args)
-        del task  # with its model
+def serve() -> NoReturn:
+    while True:
+        from_leader(None)()
+        gc.collect()  # frees its model
 
 
 def spread[T, R](work: Callable[[Sequence[T]], list[R]], parts: Sequence[T]) -> list[R]:
@@ -72,24 +74,15 @@ def spread[T, R](work: Callable[[Sequence[T]], list[R]], parts: Sequence[T]) -> 
 def _gathered[T, R](work: Callable[[Sequence[T]], list[R]], parts: Sequence[T]) -> list[list[R]]:
     own = work(parts[rank::size])
     shares: list[list[R]] = [[] for _ in range(size)]
-    with _contact():
+    with contact():
         dist.gather_object(own, None if rank else shares)
     return shares
 
 
-def broadcast(tensor: Tensor) -> None:
-    with _contact():
-        dist.broadcast(tensor, 0)
-
-
-def add_up(tensor: Tensor) -> None:
-    """Leaves the sum over all ranks on rank 0."""
-    with _contact():
-        dist.reduce(tensor, 0)
-
-
-def _from_leader(value: Any) -> Any:
+def from_leader(value: Any) -> Any:
     """Tensors travel apart from the pickle, so that a model goes from device to device with no copy."""
+    if size == 1:
+        return value
     tensors: dict[int, Tensor] = {}
 
     class Pickler(pickle.Pickler):
@@ -107,19 +100,22 @@ def _from_leader(value: Any) -> Any:
             return tensors[key]
 
     buffer = io.BytesIO()
-    Pickler(buffer).dump(value)
+    Pickler(buffer).dump(None if rank else value)
     message = [buffer.getvalue()]
-    with _contact():
+    with contact():
         dist.broadcast_object_list(message)
     value = Unpickler(io.BytesIO(message[0])).load() if rank else value
-    for tensor in tensors.values():
-        broadcast(tensor.detach().contiguous())
+    with contact():
+        for tensor in tensors.values():
+            dist.broadcast(tensor.detach().contiguous(), 0)
     return value
 
 
 @contextmanager
-def _contact() -> Iterator[None]:
+def contact() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        if not (isinstance(error, dist.DistError) or re.search("gloo|Connection", str(error))):
+            raise
         raise Lost("another rank has stopped; the same command resumes, with any number of ranks") from error

@@ -6,7 +6,6 @@ import timeit
 from dataclasses import dataclass, replace
 
 import torch
-import transformers
 
 from leakgauge import progress
 from leakgauge.data.general import general_text
@@ -16,8 +15,9 @@ from leakgauge.methods.setup import Setup
 from leakgauge.methods.synthesis.writer import pool_size
 from leakgauge.methods.tuning import checked_gradients
 from leakgauge.models.batching import token_budget
-from leakgauge.models.encode import encode
-from leakgauge.models.score import score
+from leakgauge.models.load import empty_model
+from leakgauge.models.score import record_losses
+from leakgauge.models.tasks import CLASSIFY
 from leakgauge.options import Gated, Spending, Synthesis
 from leakgauge.privacy.budget import LADDER_RATIOS
 from leakgauge.privacy.census import BINS, Census
@@ -26,7 +26,6 @@ from leakgauge.privacy.precision import full_precision
 from leakgauge.session.folder import RunFolder
 from leakgauge.training import defaults
 from leakgauge.training.loop import fit
-from leakgauge.training.weights import make_trainable
 
 _CHECK_TOKENS = 12_000  # about what the positive control and the canaries cost, in tokens trained
 _WRITING_TOKENS = 35_000  # and what the words' embeddings, the warm-up and the judges cost, in tokens scored
@@ -67,10 +66,12 @@ def cost_of(options: Spending, census: Census, speed: Speed) -> Cost:
     if not gated:
         return Cost(training, 0, 0, 1)
     audited = design.sampled_records(options, census) * (holdout + (1 - holdout) * audit_rate)
+    # A classifier's class means read every record once; a language model's probes generate text.
+    extra = records * census.tokens if gated.classifies else 2 * 200 * gated.probes
     return Cost(
         training,
         2 * audited * census.tokens * speed.scoring,  # the base model reads along
-        _CHECK_TOKENS * speed.training + 2 * 200 * gated.probes * speed.scoring,
+        _CHECK_TOKENS * speed.training + extra * speed.scoring,
         (len(gated.ladder or LADDER_RATIOS) if gated.sweep else 1) + (not gated.no_baseline),
     )
 
@@ -109,14 +110,11 @@ def measured_speed(folder: RunFolder, setup: Setup) -> Speed:
 
     @full_precision()
     def measure() -> Speed:
-        model, passages = (
-            setup.load_base(),
-            encode(general_text(), setup.base.tokenizer, min(setup.max_length, 33)),
-        )
+        model, passages = setup.load_base(), setup.examples(general_text(), 33)
         examples = passages * math.ceil(2 * token_budget(setup.device) / sum(len(e.inputs) for e in passages))
         tokens = sum(len(example.inputs) for example in examples)
-        scoring = min(timeit.repeat(lambda: score(model, examples), number=1, repeat=2)) / tokens
-        trainable = make_trainable(model, setup.options.rank, 0)
+        scoring = min(timeit.repeat(lambda: record_losses(model, examples, ""), number=1, repeat=2)) / tokens
+        trainable = setup.trainable(model)
 
         def step(records: int) -> float:
             gradients = checked_gradients(setup, trainable, [[e] for e in examples[:records]], True)
@@ -134,10 +132,9 @@ def measured_speed(folder: RunFolder, setup: Setup) -> Speed:
 
 def estimated_speed(setup: Setup) -> Speed:
     """From the model's size and this machine's rate of matrix products. No weights are downloaded."""
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(setup.base.config, trust_remote_code=False)
+    model = empty_model(setup.base)
     weights = sum(p.numel() for p in model.parameters())
-    if not getattr(setup.base.config, "tie_word_embeddings", False):
+    if setup.base.task is CLASSIFY or not getattr(setup.base.config, "tie_word_embeddings", False):
         weights -= model.get_input_embeddings().weight.numel()  # a lookup, not a product
     # Whole steps reach about this share of the rate; a GPU spends most of its time between products.
     flops = 2 * weights / (0.65 if setup.device.type == "cpu" else 0.1)

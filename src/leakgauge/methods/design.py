@@ -1,14 +1,14 @@
 """From the options and the noised census to every setting of a run. It never sees the data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from leakgauge.auditing import gates
 from leakgauge.auditing.statistics import sampling_deviation
 from leakgauge.errors import UsageError
-from leakgauge.options import Gated, Spending, Tuning
+from leakgauge.options import Gated, Run, Spending, Tuning
 from leakgauge.privacy import accounting
 from leakgauge.privacy.budget import LADDER_RATIOS, Budget, open_budget
 from leakgauge.privacy.census import LEAST_UNITS, Census
@@ -111,13 +111,25 @@ def design_training(options: Spending, census: Census) -> TrainingPlan:
     return TrainingPlan(budget.charge(plans, None, options.unit), (recipe_of(options, plans[0]),))
 
 
-def design_run(options: Gated, census: Census) -> Design:
+def design_run(
+    options: Gated, census: Census, one_model: bool = False, statistics: Mapping[str, float] | None = None
+) -> Design:
+    """`statistics` holds a classifier's, each with its share of the squared signal."""
     budget, rates = budget_of(options), split_rates(options, census.units)
-    rungs = len(options.ladder or LADDER_RATIOS)
+    rungs = 1 if one_model else len(options.ladder or LADDER_RATIOS)
     gauges = GaugePlan(budget.gauge_noise(rungs, _GAUGE_SHARE), rungs, *floors(census.units, *rates, budget))
-    resolution = gates.advantage_resolution(gauges)
+    resolution, signal = gates.advantage_resolution(gauges), 1 / accounting.gaussian_noise(*budget.rest)
     if needs_proof(options, resolution):
-        gauges = _gauges_under_proof(gauges, options, budget)
+        gauges, signal = (
+            _gauges_under_proof(gauges, options, budget),
+            min(signal, proved_signal(options, budget)),
+        )
+    if statistics and isinstance(options, Run):
+        gauges = replace(gauges, gain_clip=1)  # in right answers
+        squared = {name: share * signal**2 for name, share in statistics.items()}
+        budget = budget.with_statistics(
+            squared, {"accuracy": gauges.rungs}, ["labels"] * (not options.labels)
+        )
     return with_models(options, census, budget, gauges, rates, resolution)
 
 

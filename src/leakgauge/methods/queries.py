@@ -15,7 +15,7 @@ from leakgauge.models.stats import Passes
 from leakgauge.options import Gated, Spending, flag
 from leakgauge.privacy import queries
 from leakgauge.privacy.census import Census
-from leakgauge.privacy.plan import CountPlan
+from leakgauge.privacy.plan import CountPlan, Event
 from leakgauge.session.folder import Key, Plain, RunFolder
 from leakgauge.session.private import Charge, Query
 from leakgauge.session.records import Records
@@ -39,7 +39,14 @@ def census(options: Spending) -> Query[CountPlan, Census] | None:
         return None
     # With room for the whole run, so that a run which cannot finish spends nothing.
     inputs = {"--epsilon": plan.epsilon, "--delta": options.delta, "--time": plan.lengths or None}
-    charge = Charge("census", inputs, plan, (plan.epsilon, plan.delta), (options.top_epsilon, options.delta))
+    charge = Charge(
+        "census",
+        inputs,
+        plan,
+        (plan.epsilon, plan.delta),
+        (options.top_epsilon, options.delta),
+        lambda paid: [paid.spend.event],
+    )
     return valued(
         "census",
         charge,
@@ -54,6 +61,7 @@ def models_charge[P: TrainingPlan](options: Spending, plan: P, more: Key | None 
         flag(name): getattr(options, name) for name in (*_TRAINING, "delta", "public_count")
     }
     inputs |= {"--epsilon": options.epsilon, "--tune or --lora-r": options.rank, "--seed": options.seed}
+    inputs["--target-modules"] = options.target_modules or None
     if isinstance(options, Gated) and isinstance(plan, Design):
         ladder = sorted(options.ladder or ())
         inputs |= {
@@ -67,7 +75,11 @@ def models_charge[P: TrainingPlan](options: Spending, plan: P, more: Key | None 
         guarantee.epsilon - (count.epsilon if count else 0),
         guarantee.delta - (count.delta if count else 0),
     )
-    return Charge("models", {**inputs, **(more or {})}, plan, cost)
+    return Charge("models", {**inputs, **(more or {})}, plan, cost, events=_events)
+
+
+def _events(plan: TrainingPlan) -> list[Event]:
+    return [spend.event for spend in plan.guarantee.spends if spend.name != "count"]
 
 
 def model[P: TrainingPlan](
@@ -75,9 +87,13 @@ def model[P: TrainingPlan](
 ) -> Query[P, Trained]:
     def draw(records: Records, plan: P, stage: Path) -> None:
         name = f"epsilon {plan.guarantee.rungs[rung].proved.epsilon:g}"
-        save_tuned(folder, stage, setup, records.training, plan.recipes[rung], name)
+        if setup.tuner:
+            setup.tuner(stage, records.training, plan.recipes[rung])
+        else:
+            save_tuned(folder, stage, setup, records.training, plan.recipes[rung], name)
 
-    return Query(f"model {rung}", charge, draw, read_trained)
+    start = setup.base.identity if setup.base.head else None
+    return Query(f"model {rung}", charge, draw, read_trained, {"start": start})
 
 
 def gauges(

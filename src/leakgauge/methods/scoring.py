@@ -13,7 +13,7 @@ from leakgauge.auditing.sample import Sample
 from leakgauge.data.identifiers import Identifier
 from leakgauge.methods.setup import Setup
 from leakgauge.methods.tuning import fit_model
-from leakgauge.models.adapters import load_tuned
+from leakgauge.models.adapters import load_tuned, merged, without_adapter
 from leakgauge.models.encode import Example, Units, fingerprint
 from leakgauge.models.score import score_pair
 from leakgauge.models.stats import Passes, TokenStats, load_passes
@@ -31,10 +31,11 @@ class Tuned:
     name: str
     digest: str
     paired: bool = True  # beside its base model
+    ours: bool = False  # then an adapter has left its base model's weights as they were
 
     @classmethod
     def of(cls, trained: Trained) -> "Tuned":
-        return cls(str(trained.folder), trained.digest)
+        return cls(str(trained.folder), trained.digest, ours=True)
 
 
 def passes_of(
@@ -49,7 +50,7 @@ def passes_of(
 
     def build(stage: Path) -> None:
         model = load_tuned(setup.base, tuned.name, setup.device)
-        _score(stage, setup, model, tuned.paired, {"records": examples}, label, for_gauges)
+        _score(stage, setup, model, tuned.paired, {"records": examples}, label, for_gauges, tuned.ours)
 
     key: Key = {
         "base": setup.base.identity,
@@ -74,7 +75,7 @@ def unreleased(
 
     def build(stage: Path) -> None:
         model = fit_model(stage, setup, setup.load_base(), units, recipe, name, folder.checkpoint(stage))
-        _score(stage, setup, model.merge_and_unload() if recipe.lora_r else model, paired, corpora, name)
+        _score(stage, setup, merged(model) if recipe.lora_r else model, paired, corpora, name, ours=True)
 
     key: Key = {
         **setup.key,
@@ -135,8 +136,9 @@ def _score(
     corpora: Corpora,
     label: str,
     for_gauges: bool = False,
+    ours: bool = False,
 ) -> None:
-    base = setup.load_base() if paired else None
+    base = ((ours and without_adapter(model)) or setup.load_base()) if paired else None
     for name, examples in corpora.items():
         score_pair(model, base, examples, f"scoring {label}", for_gauges).save(stage / f"{name}.safetensors")
 

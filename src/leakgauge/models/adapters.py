@@ -9,12 +9,13 @@ import torch
 from leakgauge.models.base import Base, adapter_config, loading
 from leakgauge.models.load import load_base, load_model
 from leakgauge.models.types import Model
+from leakgauge.models.weight_types import twin
 
 
-def load_tuned(base: Base, tuned: str | Path, device: torch.device) -> Model:
+def load_tuned(base: Base, tuned: str | Path, device: torch.device, merge: bool = True) -> Model:
     """An adapter on this base, or a whole model."""
     if adapter_config(name := str(tuned)) is None:
-        return load_model(name, device)
+        return load_model(name, device, like=base)
     from peft import PeftModel, load_peft_weights
 
     model = load_base(base, device)
@@ -27,19 +28,30 @@ def load_tuned(base: Base, tuned: str | Path, device: torch.device) -> Model:
         for key, weight in load_peft_weights(name, "cpu").items():
             if key.replace(".base_layer", "").endswith(f"{path}.weight") and len(weight) != len(table.weight):
                 model.resize_token_embeddings(len(weight), mean_resizing=False)
-        return merged(PeftModel.from_pretrained(model, name)).eval()
+        model = PeftModel.from_pretrained(model, name)
+        return (merged(model) if merge else model).eval()
 
 
 def merged(adapted: Model) -> Model:
     """Merging is faster to score. But it would change a tied weight's twin too, and round away part of an
-    adapter on quantized weights; and other kinds of adapter have no merged form.
+    adapter on narrow weights; and other kinds of adapter have no merged form.
     """
     from peft.tuners import lora, tuners_utils
 
     uses = Counter(id(weight) for _, weight in adapted.named_parameters(remove_duplicate=False))
     layers = [layer for layer in adapted.modules() if isinstance(layer, tuners_utils.BaseTunerLayer)]
     plain = all(
-        type(layer) is lora.Linear and not layer.lora_variant and uses[id(layer.weight)] == 1
+        type(layer) is lora.Linear
+        and not layer.lora_variant
+        and uses[id(layer.weight)] == 1
+        and layer.weight.dtype == torch.float32
         for layer in layers
     )
     return adapted.merge_and_unload() if layers and plain and not adapted.modules_to_save else adapted
+
+
+def without_adapter(model: Model) -> Model | None:
+    """The base model under a plain, unmerged LoRA adapter, in the same memory."""
+    if not hasattr(model, "get_base_model") or model.modules_to_save:
+        return None
+    return twin(model, model).unload()

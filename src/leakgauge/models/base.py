@@ -15,6 +15,7 @@ from transformers.utils.peft_utils import find_adapter_config_file
 
 from leakgauge import storage
 from leakgauge.errors import LeakgaugeError, first_line
+from leakgauge.models.tasks import CLASSIFY, GENERATE, Task, saved_task
 from leakgauge.models.types import Tokenizer
 
 # In the order in which transformers looks for them.
@@ -30,9 +31,15 @@ class Base:
     config: Any
     tokenizer: Tokenizer
     vocabulary: int  # the tokens that it must be able to read
+    task: Task = GENERATE
+    labels: tuple[str, ...] = ("0", "1")  # of a new classifier
+    head: Path | None = None  # the weights from which a new classifier's head starts
+    narrow: bool = False  # its blocks' matrices stay in their stored type, which changes no result
+    quantize: str | None = None
 
     def fitted(self, length: int) -> int:
         """At most the model's context."""
+        length = min(length, self.tokenizer.model_max_length) if self.task is CLASSIFY else length
         return min(length, getattr(self.config.get_text_config(), "max_position_embeddings", None) or length)
 
     @property
@@ -42,7 +49,11 @@ class Base:
     @cached_property
     def identity(self) -> str:
         """The same wherever the model lies, and whatever lies beside it. It downloads the weights."""
-        return storage.digest(self._opened, self.tokenizer.get_vocab())
+        changes: list[object] = [self.quantize] * bool(self.quantize) + [self.labels] * (
+            self.task is CLASSIFY
+        )
+        changes += [storage.digest_file(self.head)] if self.head else []
+        return storage.digest(self._opened, self.tokenizer.get_vocab(), *changes)
 
     def check_unchanged(self) -> None:
         if self._opened != self._files():
@@ -97,7 +108,8 @@ def revision_of(name: str, file: str, revision: str | None = None) -> str:
     return Path(str(cached_file(name, file, revision=revision))).parent.name
 
 
-def open_base(name: str, revision: str | None = None) -> Base:
+def open_base(name: str, revision: str | None = None, task: Task | None = GENERATE) -> Base:
+    """Without a `task`, it is the one that the model was saved for."""
     if (Path(name) / "adapter_config.json").exists():
         raise LeakgaugeError(f"{name!r} is an adapter; merge it into its base model and give that folder")
     with loading(name):
@@ -105,9 +117,12 @@ def open_base(name: str, revision: str | None = None) -> Base:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             name, revision=revision, trust_remote_code=False
         )
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise LeakgaugeError(f"{name!r} is not a causal language model")
-    if tokenizer.eos_token_id is None or not tokenizer("a", add_special_tokens=False).input_ids:
+    task = task or saved_task(config)
+    if type(config) not in getattr(transformers, task.auto_class)._model_mapping:
+        raise LeakgaugeError(f"{name!r} is not a {task.noun}")
+    if (task is GENERATE and tokenizer.eos_token_id is None) or not tokenizer(
+        "a", add_special_tokens=False
+    ).input_ids:
         raise LeakgaugeError(f"{name!r} needs a tokenizer with a vocabulary and an end-of-text token")
     return Base(
         name,
@@ -115,6 +130,7 @@ def open_base(name: str, revision: str | None = None) -> Base:
         config,
         tokenizer,
         config.get_text_config().vocab_size,
+        task,
     )
 
 
@@ -140,4 +156,5 @@ def open_adapter(name: str, base: Base) -> Base:
         base.config,
         tokenizer,
         max(base.vocabulary, len(tokenizer)),
+        base.task,
     )

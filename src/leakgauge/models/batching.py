@@ -13,6 +13,11 @@ def token_budget(device: torch.device) -> int:
     return 4096 if device.type == "cuda" else 512
 
 
+def training_budget(device: torch.device) -> int:
+    """A GPU waits for the host between small batches, so it takes more wherever its memory allows."""
+    return token_budget(device) if device.type == "cpu" else 32_768
+
+
 def micro_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
     """Groups of indices, longest first, whose padded size is within the budget or one item."""
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])

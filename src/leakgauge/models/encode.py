@@ -38,7 +38,7 @@ class Example:
         # Cut from the end, so that a completion keeps as much of its prompt as fits.
         ends = reversed(range(len(self.ids), 1, 1 - self.window))
         spans = (slice(max(end - self.window, 0), end) for end in ends)
-        return [chunk for span in spans if len((chunk := _example(self.ids[span], self.scored[span])).ids)]
+        return [chunk for span in spans if len((chunk := example_of(self.ids[span], self.scored[span])).ids)]
 
 
 Units = Sequence[Sequence[Example]]  # the records of each privacy unit
@@ -54,7 +54,7 @@ def fingerprint(units: Units) -> str:
     return digest.hexdigest()
 
 
-def _example(ids: ArrayLike, scored: ArrayLike, cut: int = 0, window: int | None = None) -> Example:
+def example_of(ids: ArrayLike, scored: ArrayLike, cut: int = 0, window: int | None = None) -> Example:
     """Without the tokens after the last scored one, which teach nothing."""
     mask = np.array(scored, np.bool_)
     mask[0] = False
@@ -82,7 +82,7 @@ def encode(
         plain = iter(_encode_plain([r for r in block if not isinstance(r, Chat)], tokenizer, special))
         for number, record in enumerate(block, start + 1):
             ids, scored = encode_chat(record, tokenizer, number) if isinstance(record, Chat) else next(plain)
-            examples.append(_example(ids[:kept], scored[:kept], max(len(ids) - kept, 0), max_length))
+            examples.append(example_of(ids[:kept], scored[:kept], max(len(ids) - kept, 0), max_length))
     return examples
 
 

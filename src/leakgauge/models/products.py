@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers.pytorch_utils import Conv1D
 
+from leakgauge.models.tasks import head_of
 from leakgauge.models.types import Model
 
 _USUAL_ROWS = 256
@@ -31,11 +32,12 @@ def wide_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
 @contextmanager
 def running(layer: torch.nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
     """The layer computes `forward` for a while. Its hooks still apply."""
-    vars(layer)["forward"] = forward
+    own = vars(layer)
+    before, own["forward"] = own.get("forward"), forward
     try:
         yield
     finally:
-        delattr(layer, "forward")
+        own.update(forward=before) if before else own.pop("forward")
 
 
 @contextmanager
@@ -55,7 +57,7 @@ def fastest_products(model: Model) -> Iterator[None]:
 
 def training_products(model: Model) -> AbstractContextManager[object]:
     """For the backward pass and the weights' gradients too, which no layer's `forward` reaches."""
-    if _onednn_trains(model.get_output_embeddings().weight):
+    if _onednn_trains(head_of(model).weight):
         return _ThroughOneDNN()  # type: ignore[no-untyped-call]
     return nullcontext()
 

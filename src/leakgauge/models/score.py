@@ -7,18 +7,31 @@ from functools import partial
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import special
 from torch.nn.utils.rnn import pad_sequence
 
 from leakgauge import progress
 from leakgauge.distributed import ranks
 from leakgauge.models.batching import micro_batches, token_budget
+from leakgauge.models.classifier import class_logits
 from leakgauge.models.encode import Example
 from leakgauge.models.fixed_shapes import Tables, in_fixed_shapes
 from leakgauge.models.logits import block_width
 from leakgauge.models.products import fastest_products
 from leakgauge.models.stats import Passes, TokenStats
+from leakgauge.models.tasks import GENERATE, has_experts, task_of
 from leakgauge.models.types import Model
 from leakgauge.privacy.precision import full_precision
+
+MOST_LOGITS = 1 << 28
+
+
+def record_losses(model: Model, examples: Sequence[Example], description: str) -> NDArray[np.float64]:
+    """Of a language model or a classifier."""
+    if task_of(model) is GENERATE:
+        return score(model, examples, description).loss
+    chances = special.log_softmax(class_logits(model, examples, description).astype(np.float64), 1)
+    return np.asarray(-chances[np.arange(len(examples)), [example.ids[-1] for example in examples]])
 
 
 def score(model: Model, examples: Sequence[Example], description: str = "scoring") -> TokenStats:
@@ -35,11 +48,11 @@ def score_pair(
     counts = np.array([example.scored.sum() for example in examples], np.int64)
     chunks = [chunk for example in examples for chunk in example.chunks]
     work = partial(_tables, [target] if base is None else [target, base], description)
-    budget, columns = token_budget(target.device), [np.empty((4 if base is None else 9, 0), np.float32)]
+    # A large vocabulary gets fewer tokens a batch, so that its logits stay small.
+    budget = min(token_budget(target.device), MOST_LOGITS // len(target.get_output_embeddings().weight))
+    columns = [np.empty((4 if base is None else 9, 0), np.float32)]
     if for_gauges:
-        # Experts compute on the tokens that are routed to them, so their shapes follow the whole batch.
-        routed = any("expert" in name for name, _ in target.named_parameters())
-        columns += in_fixed_shapes(chunks, 0 if routed else budget, partial(ranks.spread, work))
+        columns += in_fixed_shapes(chunks, 0 if has_experts(target) else budget, partial(ranks.spread, work))
     else:
         columns += _sorted_by_length(chunks, budget, partial(ranks.spread, work))
     table = np.concatenate(columns, axis=1)

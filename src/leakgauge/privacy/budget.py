@@ -1,7 +1,7 @@
 """Dividing epsilon among the count, the gauges and the models, and adding it up again."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,9 +9,10 @@ from scipy import special
 
 from leakgauge.privacy import accounting
 from leakgauge.privacy.guarantee import Guarantee, Rung, composed_delta, proved_advantage, round_up
-from leakgauge.privacy.plan import MAX_NOISE, CountPlan, Event, GaugePlan, LabelPlan, Plan, Spend
+from leakgauge.privacy.plan import MAX_NOISE, MIN_NOISE, CountPlan, Event, GaugePlan, LabelPlan, Plan, Spend
 
 LADDER_RATIOS = (1, 1 / 4, 1 / 16)
+KEY_DELTA = 0.05  # of delta, for each threshold
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,24 @@ class Budget:
 
     def events(self, plans: Sequence[Plan], gauges: GaugePlan | None) -> list[Event]:
         return [*(part.spend.event for part in (*plans, gauges) if part), *(s.event for s in self.beside)]
+
+    def with_statistics(
+        self, squared_signals: Mapping[str, float], readings: Mapping[str, int], selecting: Collection[str]
+    ) -> "Budget":
+        """A statistic is read once unless `readings` names it. One that selects keys has a threshold."""
+        spends = {}
+        for name, squared_signal in squared_signals.items():
+            count = readings.get(name, 1)
+            noise = min(max(math.sqrt(count / squared_signal), MIN_NOISE), MAX_NOISE)
+            threshold = (
+                key_threshold(noise, count, self.delta * KEY_DELTA * 0.99) if name in selecting else None
+            )
+            spends[name] = Spend(name, Event(1.0, noise, count), None, threshold)
+        if not (votes := spends.pop("labels", None)):
+            return replace(self, statistics=tuple(spends.values()))
+        alone = accounting.gaussian_epsilon(votes.event, self.delta)
+        labels = LabelPlan(alone, self.delta, votes.event.noise_multiplier, votes.threshold, composed=True)
+        return replace(self, labels=labels, statistics=tuple(spends.values()))
 
     def gauge_noise(self, rungs: int, share: float) -> float:
         """The noise at which all gauges together have this share of the budget's signal-to-noise ratio."""

@@ -80,6 +80,18 @@ class GhostGradients:
         # Cancellation can leave a tiny negative square; abs, unlike a clamp, keeps -inf non-finite.
         return torch.stack(squares).abs().sum(0).sqrt()
 
+    def within(self, span: slice) -> "GhostGradients":
+        """One weight's part, for a sum that holds that weight alone."""
+        whole, parts = slice(0, span.stop - span.start), []
+        for each in self.parameters:
+            if each.span == span:
+                parts.append(ParameterGradients(whole, each.uses))
+            elif isinstance(each.uses, Tensor) and each.span.start <= span.start < each.span.stop:
+                parts.append(
+                    ParameterGradients(whole, each.uses[:, span.start - each.span.start :][:, whole])
+                )
+        return GhostGradients(parts, self.margin)
+
     def add_to(self, total: Tensor, weights: Tensor) -> None:
         # 0 * NaN is NaN, so units of weight 0 are left out by selection.
         kept = None if bool(weights.all()) else weights != 0

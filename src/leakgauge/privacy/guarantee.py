@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context, Decimal
+from functools import cache
 from typing import Literal
 
 from scipy import special
 
 from leakgauge.privacy import accounting
 from leakgauge.privacy.accounting import ProvedBounds
-from leakgauge.privacy.plan import CountPlan, GaugePlan, LabelPlan, Plan, Spend
+from leakgauge.privacy.plan import CountPlan, Event, GaugePlan, LabelPlan, Plan, Spend
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,20 @@ def price(spends: Sequence[Spend], delta: float) -> float:
     )
     composed = [spend.event for spend in spends if spend.own_delta is None]
     return added + (accounting.epsilon(composed, composed_delta(spends, delta)) if composed else 0)
+
+
+def epsilon_after(rung: Rung, steps: int) -> float:
+    """Of one model alone, at the end of the sixteenth of its training that holds this step."""
+    part = math.ceil(rung.plan.steps / 16)
+    return _epsilon(
+        replace(rung.plan.event, steps=min(part * math.ceil(max(steps, 1) / part), rung.plan.steps)),
+        rung.proved.delta,
+    )
+
+
+@cache
+def _epsilon(event: Event, delta: float) -> float:
+    return round_up(accounting.epsilon([event], delta))
 
 
 def proved_advantage(spends: Sequence[Spend]) -> float:

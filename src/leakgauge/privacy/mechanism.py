@@ -1,9 +1,6 @@
 """One DP-SGD step. Sampling, clipping and noise happen in one call, and only the noised mean leaves."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from operator import call
 from typing import Protocol
 
 import numpy as np
@@ -12,8 +9,6 @@ import torch
 from leakgauge.privacy.plan import Plan
 from leakgauge.privacy.precision import full_precision
 from leakgauge.privacy.randomness import SecretStream
-
-_IN_TURN, _NOISE_THREADS = ("cpu",), 8
 
 
 class UnitGradients(Protocol):
@@ -33,9 +28,6 @@ class UnitGradients(Protocol):
 
 Draws = Sequence[Sequence[int]]  # record numbers, in the groups that are clipped together
 GradientSource = Callable[[Draws], Iterable[UnitGradients]]  # the gradient of each group's mean loss
-Add = Callable[[GradientSource, Draws, torch.Tensor], None]  # writes the draws' sum into a flat tensor
-# Calls an `Add`, or shares out the draws among several calls and adds up their sums.
-Spread = Callable[[Add, GradientSource, Draws, torch.Tensor], None]
 
 
 def clip_factors(norms: torch.Tensor, bound: float) -> torch.Tensor:
@@ -49,21 +41,12 @@ def clipped_sum(batches: Iterable[UnitGradients], clip_norm: float, total: torch
         del batch  # or it would stay in memory while the next one is computed
 
 
-def _add_clipped(clip_norm: float, gradients: GradientSource, draws: Draws, total: torch.Tensor) -> None:
-    clipped_sum(gradients(draws), clip_norm, total)
-
-
-def _noise(block: torch.Tensor) -> torch.Tensor:
-    return SecretStream().normals(len(block), block.device)  # a key of its own, so threads share no state
-
-
 class Mechanism:
     """Runs a plan for no more steps than it accounts for. `sizes` holds each privacy unit's number of
     records, which are numbered unit after unit.
     """
 
-    def __init__(self, plan: Plan, sizes: Sequence[int], spread: Spread = call) -> None:
-        self._spread = spread
+    def __init__(self, plan: Plan, sizes: Sequence[int]) -> None:
         self._plan = plan
         self._sizes = np.asarray(sizes, np.int64)
         self._starts = self._sizes.cumsum() - self._sizes
@@ -81,16 +64,12 @@ class Mechanism:
             raise RuntimeError("the plan's steps are spent")
         self._steps_left -= 1
         plan = self._plan
-        drawn = self._draw()
-        # On a CPU, blocks that stay in cache are fastest; on a GPU, few transfers are.
-        blocks = total.split(1 << 17 if total.is_cpu else 1 << 21)
-        with ThreadPoolExecutor(_NOISE_THREADS) as pool:
-            # The host makes a GPU's noise while the GPU computes the gradients.
-            noises = map(_noise, blocks) if total.device.type in _IN_TURN else pool.map(_noise, blocks)
-            self._spread(partial(_add_clipped, plan.clip_norm), gradients, drawn, total)
-            for block, noise in zip(blocks, noises, strict=True):
-                # Added in float64 and rounded once, so that the low bits do not betray the sum.
-                block.copy_(noise.mul_(plan.noise_multiplier * plan.clip_norm).add_(block).div_(plan.divisor))
+        clipped_sum(gradients(self._draw()), plan.clip_norm, total)
+        # On a CPU, blocks that stay in cache are fastest; on a GPU, few launches are.
+        for block in total.split(1 << 17 if total.is_cpu else 1 << 24):
+            noise = self._stream.normals(len(block), block.device)
+            # Added in float64 and rounded once, so that the low bits do not betray the sum.
+            block.copy_(noise.mul_(plan.noise_multiplier * plan.clip_norm).add_(block).div_(plan.divisor))
 
     def _draw(self) -> list[list[int]]:
         """The step's records, in the groups that are clipped together."""

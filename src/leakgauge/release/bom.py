@@ -18,11 +18,18 @@ def bill_of_materials(evidence: Evidence, files: Mapping[str, str]) -> dict[str,
     model = {
         "type": "machine-learning-model",
         "bom-ref": "model",
-        "name": "Differentially private " + ("language model" if made.trainings else "text generator"),
+        "name": "Differentially private "
+        + (
+            "classifier"
+            if policy.product == "classifier"
+            else "language model"
+            if made.trainings
+            else "text generator"
+        ),
         "pedigree": {"ancestors": [base]},
         "modelCard": _card(evidence),
     }
-    if policy.product == "model":
+    if policy.product != "synthetic text":
         product = model | {"components": parts}
     else:  # the generator is not released, but the text descends from it
         product = {
@@ -75,8 +82,8 @@ def _card(evidence: Evidence) -> dict[str, Any]:
     data = {"type": "dataset", "name": "Private training text", "classification": "confidential"}
     return {
         "modelParameters": {
-            "approach": {"type": "self-supervised"},
-            "task": "text-generation",
+            "approach": {"type": "supervised" if policy.product == "classifier" else "self-supervised"},
+            "task": "text-classification" if policy.product == "classifier" else "text-generation",
             "datasets": [data | ({"description": policy.data_origin} if policy.data_origin else {})],
         },
         "quantitativeAnalysis": {"performanceMetrics": metrics},

@@ -15,6 +15,7 @@ from leakgauge.data.synthetic import Layout
 from leakgauge.privacy.guarantee import Guarantee
 from leakgauge.privacy.noised import Declared, Noised
 from leakgauge.release.evidence import (
+    ClassifierEvaluation,
     Dissemination,
     Evaluation,
     Evidence,
@@ -24,7 +25,7 @@ from leakgauge.release.evidence import (
     Synthetic,
     TextEvaluation,
 )
-from leakgauge.release.policy import ATTACKS, DECLARED, TEXT_ATTACKS
+from leakgauge.release.policy import ATTACKS, CLASSIFIER_ATTACKS, DECLARED, TEXT_ATTACKS
 from leakgauge.release.standards import NEVER_TESTED, standards
 from leakgauge.release.summary import explain, whole_advantage
 from leakgauge.training.recipe import Trained
@@ -36,6 +37,7 @@ class BaseModel:
     name: str
     revision: str
     commit: str | None  # on the hub
+    quantization: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Release:
     control: Declared[PositiveControl] | None = None
     canaries: Declared[CanaryFindings] | None = None  # for the examined model's plan
     text: Noised[Text] | None = None  # released in place of the model
+    classifier: Noised[ClassifierEvaluation] | None = None  # of the examined model
 
     @cached_property
     def _gauged(self) -> list[Gates]:
@@ -95,14 +98,23 @@ class Release:
         verdict: Outcome = "not evaluated" if self.models else "planned"
         chosen, summary = 0 if self.models else None, tuple[str, ...]()
         text = self.text.value if self.text else None
-        if guarantee.gauges and control and self.readings:
-            chosen, verdict = gates.choose(judged, guarantee.gauges), gates.verdict(judged, guarantee.gauges)
-            summary = explain(
-                guarantee, policy, judged, chosen, control.detected, text.evaluation if text else None
-            )
-        possible = [name for name in ATTACKS if policy.product != "model" or name not in TEXT_ATTACKS]
+        possible = [
+            name for name in ATTACKS if policy.product == "synthetic text" or name not in TEXT_ATTACKS
+        ]
+        possible = list(CLASSIFIER_ATTACKS) if policy.product == "classifier" else possible
         possible = possible if guarantee.rungs else list(TEXT_ATTACKS)
         untested = (*(ATTACKS[name] for name in possible if name not in policy.attacks), *NEVER_TESTED)
+        evaluation = Evaluation(
+            judged,
+            control,
+            self.canaries.value if self.canaries else None,
+            untested,
+            text.evaluation if text else None,
+            self.classifier.value if self.classifier else None,
+        )
+        if guarantee.gauges and control and self.readings:
+            chosen, verdict = gates.choose(judged, guarantee.gauges), gates.verdict(judged, guarantee.gauges)
+            summary = explain(guarantee, policy, evaluation, chosen)
         late = not specification.stored_before_training or any(
             c.after_training for c in specification.changes
         )
@@ -119,14 +131,14 @@ class Release:
             summary,
             guarantee,
             specification,
-            Implementation(self.base.value.name, self.base.value.revision, trainings, versions()),
-            Evaluation(
-                judged,
-                control,
-                self.canaries.value if self.canaries else None,
-                untested,
-                text.evaluation if text else None,
+            Implementation(
+                self.base.value.name,
+                self.base.value.revision,
+                trainings,
+                versions(),
+                self.base.value.quantization,
             ),
+            evaluation,
             Dissemination(chosen, text.described if text else None),
             standards(computed, {name for name in DECLARED if getattr(policy, name)}),
         )

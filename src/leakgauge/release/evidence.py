@@ -1,5 +1,5 @@
 """The evidence, in LLM-SIED's four phases. All of it may be released: it follows from the options, public
-text and noised answers alone. No exact figure, time, id or name of a file or column belongs here.
+text and noised answers alone. No exact figure, id or name of a file or column belongs here.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from leakgauge.privacy.guarantee import Guarantee
 from leakgauge.storage import FORMAT_VERSION
 from leakgauge.training.recipe import Training
 
-Product = Literal["model", "synthetic text"]
+Product = Literal["model", "classifier", "synthetic text"]
 Outcome = Verdict | Literal["not evaluated", "planned"]
 
 
@@ -51,12 +51,15 @@ class Change:
 
 @dataclass(frozen=True)
 class Specification:
-    """`digest` is the SHA-256 of the policy."""
+    """`digest` is the SHA-256 of the policy, and `date` the day on which it was first stored (UTC)."""
 
     policy: Policy
     digest: str
     stored_before_training: bool
     changes: tuple[Change, ...]
+    operator: str | None = None
+    data_name: str | None = None
+    date: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,15 +70,27 @@ class Implementation:
     revision: str
     trainings: tuple[Training, ...]
     versions: dict[str, str]
+    quantization: str | None = None  # of the base model, as the adapter was tuned and tested on it
+
+    @property
+    def named_base(self) -> dict[str, str]:
+        named = {"name": self.base_model, "revision": self.revision}
+        return named | ({"quantization": self.quantization} if self.quantization else {})
 
 
 @dataclass(frozen=True)
 class Accuracies:
     """Noised shares of the held-out units that are labelled rightly."""
 
-    synthetic: float  # by a linear classifier that learned from the text
+    released: float  # by the classifier, or by a linear one that learned from the text
     commonest_label: float
-    without_data: float  # by one that learned from what the base model writes for each label
+    without_data: float  # from the labels' names and the base model alone
+
+
+@dataclass(frozen=True)
+class ClassifierEvaluation:
+    labels: tuple[str, ...]
+    accuracies: Accuracies
 
 
 @dataclass(frozen=True)
@@ -95,6 +110,11 @@ class Evaluation:
     canaries: CanaryFindings | None
     not_tested: tuple[str, ...]
     text: TextEvaluation | None = None
+    classifier: ClassifierEvaluation | None = None
+
+    @property
+    def accuracies(self) -> Accuracies | None:
+        return judged.accuracies if (judged := self.text or self.classifier) else None
 
 
 @dataclass(frozen=True)

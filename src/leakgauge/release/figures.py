@@ -41,12 +41,13 @@ def judged_advantage(guarantee: Guarantee, rung: int) -> float:
 def _plain(name: str, page: str, evidence: Evidence) -> str:
     """Without markup, and without what the operator or the model wrote."""
     if name.endswith(".html"):
-        page = re.sub(r'(?s)<style>.*?</style>|<p class="(record|fail|aside) said">.*?</p>', " ", page)
+        page = re.sub(r'(?s)<style>.*?</style>|<p class="(record|fail|aside|brief) said">.*?</p>', " ", page)
         page = html.unescape(re.sub(r"</?(strong|em|b|i|span)\b[^>]*>", "", re.sub(r"</t[dh]>", " |", page)))
     else:
         page = re.sub(r"\\(.)|\*", r"\1", page)
     text, policy = " ".join(page.split()), evidence.specification.policy
     declared = [getattr(policy, part) for part in DECLARED]
+    declared += [evidence.specification.operator, evidence.specification.data_name]
     for said in filter(None, (*declared, evidence.implementation.base_model)):
         text = re.sub(rf"(?<=\|)( ?<td[^>]*>| ){re.escape(' '.join(said.split()))}", "", text)
     return " ".join(re.sub(r"</?[a-z][^>]*>", " ", text).split())
@@ -69,12 +70,14 @@ def _upper_bounds(evidence: Evidence) -> Iterator[tuple[str, float]]:
     yield "at most # times as likely", math.exp(min(guarantee.epsilon, 20))
     yield "plus a chance of #", guarantee.delta
     yield "right more than # times", 50 + 50 * proved
+    yield "now or later [|] [|] at most #", 50 + 50 * proved
     yield "(?:an advantage above|could reach) #", proved
     for number, rung in enumerate(guarantee.rungs, 1):
         row = rf"Model {number}(?: \(chosen\))? [|] "
         yield row + "# [|]", rung.proved.epsilon
         yield row + "[^|[]+ [|] # [|]", rung.proved.advantage
     if chosen < len(judged):
+        yield "attacks tried [|] [|] at most #", 50 + 50 * judged[chosen].advantage.high
         yield "right at most # times", 50 + 50 * judged[chosen].advantage.high
         yield "an advantage of at most #, at 95", judged[chosen].advantage.high
 

@@ -22,6 +22,7 @@ TEXT_ATTACKS = {
     "echo": "Canaries' echoes in synthetic text",
 }
 ATTACKS = _ATTACKS | TEXT_ATTACKS
+CLASSIFIER_ATTACKS = ("membership", "canaries")  # it writes no text
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,11 @@ def policy_of(options: Spending, text: bool) -> Policy:
     if text and isinstance(options, Synthesis):
         planned = planned if options.tunes else {"membership": True}  # the others need a tuned model
         planned |= {"text": True, "fine_tuned": options.fine_tune_attack, "echo": options.echo}
+    if options.classifies:
+        planned = dict.fromkeys(CLASSIFIER_ATTACKS, True)
     ladder = gated.ladder if gated else None
     return Policy(
-        "synthetic text" if text else "model",
+        "synthetic text" if text else "classifier" if options.classifies else "model",
         options.purpose,
         options.recipients,
         options.legal_basis,
@@ -62,7 +65,10 @@ def policy_of(options: Spending, text: bool) -> Policy:
     )
 
 
-def store_policy(folder: RunFolder, policy: Policy, trains: bool = True) -> Declared[Specification]:
+def store_policy(
+    folder: RunFolder, options: Spending, text: bool, trains: bool = True
+) -> Declared[Specification]:
+    policy = policy_of(options, text)
     path, now = folder.private / "policies.json", datetime.now(UTC).isoformat(timespec="seconds")
     entries = storage.read_versioned(path, _History).entries if path.exists() else []
     if not any((entry.policy, entry.trained) == (policy, trains) for entry in entries):
@@ -74,7 +80,12 @@ def store_policy(folder: RunFolder, policy: Policy, trains: bool = True) -> Decl
             if before != (after := getattr(policy, name)):
                 changes[name, str(before)] = Change(name, _shown(before), _shown(after), entry.trained)
     stored_before = all(entry.policy for entry in entries)
-    return Declared(Specification(policy, storage.digest(policy), stored_before, tuple(changes.values())))
+    # Not today's, or a repeat would change the release and void its signature.
+    first = next((each.time for each in entries if (each.policy, each.trained) == (policy, trains)), now)
+    declared = options.operator, options.data_name, first.partition("T")[0]
+    return Declared(
+        Specification(policy, storage.digest(policy), stored_before, tuple(changes.values()), *declared)
+    )
 
 
 def _shown(value: object) -> str:

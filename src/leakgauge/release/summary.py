@@ -1,11 +1,14 @@
 """The verdict in words."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator
 
 from leakgauge.auditing.gates import Gates
 from leakgauge.auditing.statistics import Estimate
 from leakgauge.privacy.guarantee import Guarantee, proved_advantage, round_up
-from leakgauge.release.evidence import Policy, TextEvaluation
+from leakgauge.release.evidence import Evaluation, Policy
+
+_ADVANTAGE = "Advantage is how well an attacker tells what was used: 0 is a coin toss, and 1 is certainty."
 
 
 def whole_advantage(guarantee: Guarantee) -> float:
@@ -28,77 +31,86 @@ def left_out(guarantee: Guarantee) -> str:
 
 
 def explain(
-    guarantee: Guarantee,
-    policy: Policy,
-    judged: Sequence[Gates],
-    chosen: int | None,
-    control_detected: bool,
-    text: TextEvaluation | None,
+    guarantee: Guarantee, policy: Policy, evaluation: Evaluation, chosen: int | None
 ) -> tuple[str, ...]:
     """The verdict in plain words, and what to change if nothing is released."""
-    rungs, units = guarantee.rungs, f"{policy.unit}s"
+    rungs, units, judged, text = guarantee.rungs, f"{policy.unit}s", evaluation.gates, evaluation.text
+    subject = "text" if text else policy.product
     if chosen is not None:
-        total = f"The release's epsilon in all is {bound(guarantee.epsilon)}."
-        privacy = f"{_privacy(guarantee, judged[chosen])}; the limit is {policy.max_advantage:g}."
-        if text:
-            return (
-                f"The text passed both gates and is released. {total}",
-                privacy,
-                usefulness(text, judged[chosen], units),
-            )
+        which = f" (number {chosen + 1} of {len(rungs)}, with more noise than the first)" * (chosen > 0)
         return (
-            f"Model {chosen + 1} of {len(rungs)} passed both gates and is released. {total}",
-            privacy,
-            f"It predicts {units} that it never saw better than the base model does.",
+            f"The {subject}{which} passed the checks on privacy and on usefulness, and is released. "
+            f"The release's epsilon in all is {bound(guarantee.epsilon)}.",
+            f"{_privacy(guarantee, judged[chosen])}; the limit is {policy.max_advantage:g}. {_ADVANTAGE}",
+            usefulness(evaluation, judged[chosen], units),
         )
     if any(gate.contradicts_proof for gate in judged):
         return (
             "Nothing is released: the attacks did better than the proof allows, which points to a fault.",
             "Use nothing from this run. Please report this, with your settings and without your data.",
         )
-    lines = [f"{'The text did not pass' if text else 'No model passed'} both gates, so nothing is released."]
+    lines = [
+        f"{'The text did not pass' if text else f'No {subject} passed'} both checks, so nothing is released."
+    ]
     for index, gate in enumerate(judged):
         where = f"At epsilon {rungs[index].proved.epsilon:g}" if rungs else "Here"
         lines.append(f"{where}, {' and '.join(_shortfalls(gate, policy))}.")
-    if not control_detected:
+    if evaluation.positive_control and not evaluation.positive_control.detected:
         lines.append(
-            "The attacks missed the positive control's leak, so only a proof can pass the privacy gate."
+            "The attacks missed a leak that was made for them to find, so only a proof can pass the "
+            "privacy check."
         )
-    if text and text.accuracies:
-        lines.append(usefulness(text, judged[0], units))
+    if evaluation.accuracies:
+        lines.append(usefulness(evaluation, judged[0], units))
+    return (*lines, *remedies(guarantee, policy, evaluation))
+
+
+def remedies(guarantee: Guarantee, policy: Policy, evaluation: Evaluation) -> Iterator[str]:
+    units, judged, text = f"{policy.unit}s", evaluation.gates, evaluation.text
     proof = whole_advantage(guarantee) <= (policy.max_advantage or 0)
     looser = (
-        "the ladder's epsilons"
+        "the epsilons in --ladder"
         if policy.ladder
         else "--max-advantage"
         if proof or (text and text.blur > 1)
         else "--epsilon"
     )
     if any(gate.utility == "inconclusive" for gate in judged):
-        lines.append(f"Too few {units} are held out to show a gain: add {units} or raise --holdout.")
+        yield f"Too few {units} are held out to show a gain: add {units} or raise --holdout."
     elif any(gate.utility == "fail" for gate in judged):
         aim = "text that carries" if text else "a model that learns"
-        tuning = " raise --epochs, drop any --learning-rate," * bool(rungs)
-        lines.append(f"For {aim} more: add {units},{tuning} or raise {looser}.")
+        tuning = " raise --epochs, drop any --learning-rate," * bool(guarantee.rungs)
+        yield f"For {aim} more: add {units},{tuning} or raise {looser}."
     if any(gate.privacy != "pass" for gate in judged):
-        smaller = "lower --epsilon" if text else "give --ladder one small epsilon"
-        lines.append(
-            f"For the privacy gate: {smaller} (about 0.5 proves an advantage of 0.1), "
+        smaller = "lower --epsilon" if guarantee.statistics else "give --ladder one small epsilon"
+        yield (
+            f"For the privacy check: {smaller} (about 0.5 proves an advantage of 0.1), "
             f"or hold out more {units} with --holdout."
         )
-    return tuple(lines)
 
 
-def usefulness(text: TextEvaluation, gate: Gates, units: str) -> str:
-    if not (right := text.accuracies):
-        return (
-            f"A word model that learns from it predicts real {units} better than one that learns from "
-            f"public text, by {gate.gain.value:.2f} nats a token."
+def usefulness(evaluation: Evaluation, gate: Gates, units: str) -> str:
+    """Beside what one could have without the data."""
+    if right := evaluation.accuracies:
+        judge, rival = (
+            ("A classifier that learns from it", "text made") if evaluation.text else ("It", "a guess made")
         )
+        return (
+            f"{judge} labels about {right.released:.0%} of unseen real {units} rightly. The commonest label "
+            f"gives {right.commonest_label:.0%}, and {rival} without the data {right.without_data:.0%}."
+        )
+    likelier = (
+        f"about {abs(math.expm1(gate.gain.value)):.0%} {'more' if gate.gain.value > 0 else 'less'} likely"
+    )
+    if evaluation.text:
+        return (
+            f"A simple model that learns from it finds each word of unseen real {units} {likelier} than "
+            "one that learns from public text."
+        )
+    capped = " (larger gains count as 65%)" * (gate.gain.value > 0.3)
     return (
-        f"A classifier that learns from it labels about {right.synthetic:.0%} of unseen real {units} "
-        f"rightly. The commonest label gives {right.commonest_label:.0%}, and text made "
-        f"without the data {right.without_data:.0%}."
+        f"On {units} that it never saw, it finds the right next word {likelier} than the untuned model "
+        f"does{capped}."
     )
 
 
@@ -106,9 +118,8 @@ def _privacy(guarantee: Guarantee, gate: Gates) -> str:
     whole = bound(whole_advantage(guarantee))
     if gate.privacy_basis == "proved":
         return f"It is proved that no attack on the release can have an advantage above {whole}"
-    target = " on all that shaped the text" * bool(guarantee.statistics)
     return (
-        f"The gauge's attacks{target} ({left_out(guarantee)}) have an advantage of at most "
+        f"The attacks that were tried ({left_out(guarantee)}) have an advantage of at most "
         f"{bound(gate.advantage.high)}, at 95% confidence; a stronger attack could reach {whole}"
     )
 
@@ -117,9 +128,11 @@ def _shortfalls(gate: Gates, policy: Policy) -> list[str]:
     outcome = {"fail": "failed", "inconclusive": "was inconclusive"}
     shortfalls = []
     if gate.privacy != "pass":
-        figures = f"advantage {interval(gate.advantage)}, limit {policy.max_advantage:g}"
-        shortfalls.append(f"the privacy gate {outcome[gate.privacy]} ({figures})")
+        figures = (
+            f"an attacker's advantage is {interval(gate.advantage)}, and the limit {policy.max_advantage:g}"
+        )
+        shortfalls.append(f"the privacy check {outcome[gate.privacy]} ({figures})")
     if gate.utility != "pass":
-        figures = f"gain {interval(gate.gain)}, whose lower end must exceed {policy.min_gain:g}"
-        shortfalls.append(f"the utility gate {outcome[gate.utility]} ({figures})")
+        figures = f"the gain is {interval(gate.gain)}, and its lower end must exceed {policy.min_gain:g}"
+        shortfalls.append(f"the usefulness check {outcome[gate.utility]} ({figures})")
     return shortfalls

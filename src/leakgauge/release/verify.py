@@ -15,14 +15,20 @@ from leakgauge.privacy.guarantee import Guarantee, composed_delta, price, proved
 from leakgauge.release.bom import properties
 from leakgauge.release.evidence import MANIFEST, Evidence, Manifest, Statement
 from leakgauge.release.figures import check_page, judged_advantage
+from leakgauge.release.signature import SIGNATURE, Signature, check_signature
 
 _SLACK = 1e-4  # relative, for another machine's rounding
 _CANNOT_PROVE = (
     "that the training really ran as recorded: nothing in a release can show that its noise was drawn",
     "that the gauges were read honestly, or that the unit of privacy fits the data",
     "what other releases from the same people have spent",
-    "who made it: anyone can write a new manifest, so compare the fingerprint with the signed one",
 )
+_WHO = "who made it: anyone can write or sign a new manifest, so give the maker's public key with --key"
+_SIGNATURE_PROBLEMS = {
+    "unsigned": "The release is unsigned, so nothing ties it to the key that you gave.",
+    "another key": "The release is signed by another key than the one that you gave.",
+    "broken": "The signature does not match: it or the manifest was changed after signing.",
+}
 
 
 @dataclass(frozen=True)
@@ -34,9 +40,10 @@ class Verification:
     guarantee: Guarantee | None
     epsilon: float | None  # recomputed
     cannot_prove: tuple[str, ...]
+    signature: Signature
 
 
-def check_release(root: Path, fingerprint: str | None) -> Verification:
+def check_release(root: Path, fingerprint: str | None = None, key: Path | None = None) -> Verification:
     if not any((root / name).is_file() for name in (MANIFEST, "guarantee.json")):
         raise LeakgaugeError(f"{root} is not a release: it has no {MANIFEST} and no guarantee.json")
     problems: list[str] = []
@@ -44,6 +51,9 @@ def check_release(root: Path, fingerprint: str | None) -> Verification:
     own = storage.digest_file(root / MANIFEST) if listed else None
     if fingerprint is not None and fingerprint.strip().lower() != own:
         problems.append("The fingerprint is not the one that was given.")
+    signature = check_signature(root, key)
+    if signature.status in _SIGNATURE_PROBLEMS and (key or signature.status == "broken"):
+        problems.append(_SIGNATURE_PROBLEMS[signature.status])
     manifest = _read(root / MANIFEST, Manifest, problems) if listed else None
     if manifest:
         problems += _check_files(root, manifest)
@@ -68,8 +78,23 @@ def check_release(root: Path, fingerprint: str | None) -> Verification:
         own,
         statement.guarantee if statement else None,
         epsilon,
-        _CANNOT_PROVE,
+        _CANNOT_PROVE + (_WHO,) * (signature.status != "trusted"),
+        signature,
     )
+
+
+def release_folder(path: Path) -> Path:
+    """A run folder or an export stands for its release."""
+    return (
+        path / "release" if (path / "release").is_dir() and not (path / "guarantee.json").exists() else path
+    )
+
+
+def sound_release(root: Path) -> Verification:
+    """For a command that goes on to use it."""
+    if (checked := check_release(root)).verdict != "pass":
+        raise LeakgaugeError(f"{root} does not verify, so it is not used. {' '.join(checked.problems[:3])}")
+    return checked
 
 
 def _read[T](path: Path, kind: type[T], problems: list[str]) -> T | None:
@@ -84,7 +109,7 @@ def _check_files(root: Path, manifest: Manifest) -> Iterator[str]:
     """Only files that are there are opened, so a manifest cannot point outside the release."""
     entries = {path.relative_to(root).as_posix(): path for path in root.rglob("*")}
     present = {name: path for name, path in entries.items() if path.is_symlink() or not path.is_dir()}
-    for name in sorted({*present, *manifest.files} - {MANIFEST}):
+    for name in sorted({*present, *manifest.files} - {MANIFEST, SIGNATURE}):
         if name not in present:
             yield f"{name!r} is missing."
         elif name not in manifest.files:
@@ -137,14 +162,14 @@ def _check_report(evidence: Evidence, statement: Statement) -> Iterator[str]:
         len(trained) if guarantee.rungs else 1
     ):
         yield "The models that were trained are not the ones that the guarantee prices."
-    if statement.base_model != {"name": made.base_model, "revision": made.revision}:
+    if statement.base_model != made.named_base:
         yield "report.json and guarantee.json name different base models."
     if (
         not 0
         <= rung
         < (
             min(len(guarantee.rungs), len(trained))
-            if guarantee.rungs or policy.product == "model"
+            if guarantee.rungs or policy.product != "synthetic text"
             else len(judged)
         )
     ):

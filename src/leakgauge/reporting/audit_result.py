@@ -39,7 +39,7 @@ class AuditResult(Result):
     report: Path
     settings: dict[str, Any]
     versions: dict[str, str]
-    subject: Literal["model", "text"] = "model"  # what `model` names
+    subject: Literal["model", "classifier", "text"] = "model"  # what `model` names
     format_version: int = FORMAT_VERSION
 
     def lines(self) -> list[str]:

@@ -1,7 +1,8 @@
 """The report's figures, as inline SVG."""
 
 import io
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 import matplotlib as mpl
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.ticker import FuncFormatter
 
 from leakgauge.auditing.statistics import AttackResult
 from leakgauge.privacy import accounting
+from leakgauge.privacy.guarantee import Rung, epsilon_after
 from leakgauge.privacy.plan import Event, Plan
 from leakgauge.reporting.run_results import RunResult
 from leakgauge.reporting.wording import ATTACK_NAMES
@@ -34,17 +36,22 @@ def _svg(name: str, size: tuple[float, float], draw: Callable[[Axes], None]) -> 
 
 def tradeoff(result: RunResult) -> str:
     base = result.base
-    assert base
+    assert base and base.perplexity
+    edge = base.perplexity.value
 
     def draw(axes: Axes) -> None:
         private, limit = result.private_trials, result.settings["max_advantage"]
         axes.plot(
-            [t.advantage.value for t in private], [t.perplexity.value for t in private], color="#999", lw=1
+            [t.advantage.value for t in private],
+            [t.perplexity.value for t in private if t.perplexity],
+            color="#999",
+            lw=1,
         )
         styles = [("#555", "s")] + [("#b3261e", "D")] * bool(result.baseline)
         styles += [(_COLOURS[i % len(_COLOURS)], "o") for i in range(len(private))]
         for trial, (colour, marker) in zip((base, *result.trials), styles, strict=True):
             x, y = trial.advantage, trial.perplexity
+            assert y
             axes.errorbar(
                 x.value,
                 y.value,
@@ -57,7 +64,6 @@ def tradeoff(result: RunResult) -> str:
             )
         axes.set_xlim(0, max(axes.get_xlim()[1], min(limit * 1.5, 1)))
         bottom, top = axes.get_ylim()
-        edge = base.perplexity.value
         axes.fill_between(
             [0, limit], bottom, edge, color="#1a7f37", alpha=0.12, lw=0, label="acceptable zone"
         )
@@ -66,6 +72,30 @@ def tradeoff(result: RunResult) -> str:
         axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
     return _svg("tradeoff", (7.5, 3.8), draw)
+
+
+def training(name: str, losses: Sequence[float | None], rung: Rung) -> str:
+    """`losses` are the last steps', since a resumed training has no record of the earlier ones."""
+
+    def draw(axes: Axes) -> None:
+        total, right = rung.plan.steps, axes.twinx()
+        steps, values = np.arange(total - len(losses), total) + 1, np.array(losses, np.float64)
+        parts = np.array_split(np.flatnonzero(np.isfinite(values)), min(int(np.isfinite(values).sum()), 200))
+        axes.plot(
+            [steps[part].mean() for part in parts], [values[part].mean() for part in parts], color=_COLOURS[0]
+        )
+        part = math.ceil(total / 16)
+        marks = [*range(part, total, 2 * part), total]
+        right.plot(
+            [0, *marks], [0, *(epsilon_after(rung, step) for step in marks)], color=_COLOURS[5], ls="--"
+        )
+        axes.set_xlabel("Step")
+        axes.set_ylabel("Loss on the step's records", color=_COLOURS[0])
+        right.set_ylabel("Epsilon spent by this model (dashed)", color=_COLOURS[5])
+        right.set_ylim(bottom=0)
+        right.spines["top"].set_visible(False)
+
+    return _svg(f"training {name}", (7.5, 2.8), draw)
 
 
 def noise_by_cap(comparison: Comparison, chosen: Plan) -> str:

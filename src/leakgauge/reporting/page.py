@@ -52,8 +52,11 @@ def render_card(evidence: Evidence) -> str:
     """A model hub reads the header, and refuses a base model that it does not know."""
     made, header = evidence.implementation, dict[str, object](tags=["differential-privacy"])
     if evidence.dissemination.synthetic is None:
-        library = "peft" if made.trainings[0].recipe.lora_r else "transformers"
-        header |= {"library_name": library, "pipeline_tag": "text-generation"}
+        classifies = evidence.specification.policy.product == "classifier"
+        header["library_name"] = (
+            "peft" if made.trainings[0].recipe.lora_r and not classifies else "transformers"
+        )
+        header["pipeline_tag"] = "text-classification" if classifies else "text-generation"
         header |= {"base_model": made.base_model} if len(made.revision) == 40 else {}  # a commit
     return f"---\n{yaml.safe_dump(header)}---\n\n{_render('card.md', e=evidence)}\n"
 

@@ -1,10 +1,35 @@
-"""The first screen: the evidence for a reader who has never heard of epsilon."""
+"""The first page: the evidence for a reader who has never heard of epsilon."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+from leakgauge.auditing.gates import Gates
 from leakgauge.release.evidence import Evidence
 from leakgauge.release.summary import left_out, usefulness, whole_advantage
+
+_OUTCOMES = {
+    "pass": "The {} met the limits set for privacy and for usefulness, and is released.",
+    "fail": "The {} missed the limit for privacy or for usefulness, so nothing is released.",
+    "inconclusive": "The tests could not show that the {} meets the limits, so nothing is released.",
+    "not evaluated": "The {} was trained with privacy protection, but not tested for leaks or usefulness.",
+    "planned": "This is a plan. No {} has been made, tested or released under it.",
+}
+NEXT_STEPS = {
+    "pass": "Decide whether the remaining risk suits the purpose and the recipients. If so, sign below, and "
+    "share only the folder named release.",
+    "fail": "Share nothing. The operator can try again with more data or other settings, which spends more "
+    "privacy.",
+    "inconclusive": "Share nothing yet. The tests had too few records to tell; the operator can try again "
+    "with more.",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    question: str
+    result: str
+    meaning: str
 
 
 def right_guesses(advantage: float) -> int:
@@ -12,61 +37,136 @@ def right_guesses(advantage: float) -> int:
     return min(math.ceil(round(50 + 50 * advantage, 9)), 100)
 
 
-_OUTCOMES = {
-    "pass": "The model met the limits set for privacy and for usefulness, and {} is released.",
-    "fail": "No model met the limits set for both privacy and usefulness, so nothing is released.",
-    "inconclusive": "The tests could not show that the limits are met, so nothing is released.",
-    "not evaluated": "The model was trained with privacy protection, but not tested for leaks or usefulness.",
-    "planned": "This is a plan. Nothing has been trained, tested or released under it.",
-}
-_TEXT_OUTCOMES = {
-    "pass": "The synthetic text met the limits set for privacy and for usefulness, and is released.",
-    "fail": "The synthetic text missed the limit for privacy or for usefulness, and is not released.",
-}
-
-
-def opening(evidence: Evidence) -> list[str]:
-    text = evidence.specification.policy.product == "synthetic text"
-    lines = [_OUTCOMES[evidence.verdict].format("synthetic text that it wrote" if text else "it")]
-    if text and evidence.guarantee.statistics and evidence.verdict in _TEXT_OUTCOMES:
-        lines = [_TEXT_OUTCOMES[evidence.verdict]]
+def outcome(evidence: Evidence) -> str:
     if any(gate.contradicts_proof for gate in evidence.evaluation.gates):
-        return [*lines, "The attacks did better than should be possible. That points to a fault in training."]
-    lines.append(" ".join(_risk(evidence)))
-    if evidence.guarantee.unit == "record":
-        lines.append("Protection is for one record at a time. Someone with several is protected less.")
-    if (judged := evidence.evaluation.text) and evidence.verdict == "pass":
-        gate = evidence.evaluation.gates[evidence.dissemination.released_rung or 0]
-        useful = usefulness(judged, gate, f"{evidence.guarantee.unit}s")
-        lines.append(
-            f"{useful} The text is invented, and parts will be odd or false. Read it before you use it."
+        return (
+            "The attacks did better than should be possible. That points to a fault, so nothing is released."
         )
-    elif text and not evidence.guarantee.statistics:
-        lines.append("No limit was set on the text's own quality. Read it before you rely on it.")
-    return [*lines, *cautions(evidence)]
+    return _OUTCOMES[evidence.verdict].format(evidence.specification.policy.product)
 
 
-def _risk(evidence: Evidence) -> Iterator[str]:
-    policy, judged = evidence.specification.policy, evidence.evaluation.gates
-    rung = evidence.dissemination.released_rung or 0
-    whose = "one person's records were" if policy.unit == "user" else "one particular record was"
-    yield f"Could someone who has the release tell whether {whose} used?"
-    yield "A coin toss is right 50 times in 100."
-    if judged:
-        tried = right_guesses(judged[rung].advantage.high)
-        target = "the model" if evidence.verdict == "pass" else "the first model"
-        target = "all that shaped the text" if evidence.guarantee.statistics else target
-        yield f"The attacks that were tried on {target} ({left_out(evidence.guarantee)}) are right"
-        yield f"at most {tried} times, as far as a sample can show."
+def product(evidence: Evidence) -> str:
+    text, classifier = evidence.dissemination.synthetic, evidence.evaluation.classifier
+    if evidence.specification.policy.product == "synthetic text":
+        kind = "rows of a table, each with text" if _is_table(evidence) else "records of text"
+        return f"{text.records:,} invented {kind}" if text else f"Invented {kind}"
+    if evidence.specification.policy.product == "classifier":
+        return f"A model that sorts text into {f'{len(classifier.labels):,} ' if classifier else ''}classes"
+    return "A language model, tuned on the data"
+
+
+def protected(evidence: Evidence) -> str:
+    if evidence.guarantee.unit == "user":
+        return "Each person, with all the records under their id."
+    return (
+        "Each single record. This is not the same as a person: someone with several records is protected "
+        "less."
+    )
+
+
+def not_covered(evidence: Evidence) -> str:
+    several = "A person with several ids; what" if evidence.guarantee.unit == "user" else "What"
+    counts = (
+        ""
+        if evidence.guarantee.count
+        else (
+            " The number of records is public, so whoever knows all the others can tell that one more is "
+            "there."
+        )
+    )
+    return (
+        f"{several} many records say about someone; patterns that hold for a whole group; other "
+        "releases from "
+        f"the same people; and what the model knew beforehand.{counts}"
+    )
+
+
+def promise(evidence: Evidence) -> str:
+    whose = "one person's records were" if evidence.guarantee.unit == "user" else "one particular record was"
     if (most := right_guesses(whole_advantage(evidence.guarantee))) < 100:
-        yield f"It is proved that no attack on the release, now or later, is right more than {most} times."
+        limit = f"it is proved that no attack, now or later, is right more than {most} times in 100"
     else:
-        yield "The proof does not rule out a future attack that is almost always right."
-    if evidence.guarantee.count is None:
-        yield "The counts are public, so whoever knows all the other records can tell that one is there."
-    if policy.max_advantage is not None and evidence.guarantee.advantage is not None:
-        yield "One of the two figures" if judged else "The proof, or else the attacks tried,"
-        yield f"must be {50 + 50 * policy.max_advantage:g} or less."
+        limit = "the proof is too weak to rule out a future attack that is almost always right"
+    return (
+        f"Random noise hides whether {whose} used: asked that question, a coin toss is right half of the "
+        f"time, and {limit}."
+    )
+
+
+def bars(evidence: Evidence) -> Iterator[tuple[str, str, int]]:
+    """Who guesses, a word for the figure, and the right guesses in 100."""
+    yield "A coin toss", "", 50
+    if gate := _examined(evidence):
+        yield "The attacks tried", "at most", right_guesses(gate.advantage.high)
+    if limit := evidence.specification.policy.max_advantage:
+        yield "The limit that was set", "", right_guesses(limit)
+    yield "Any attack, now or later", "at most", right_guesses(whole_advantage(evidence.guarantee))
+
+
+def checks(evidence: Evidence) -> Iterator[Check]:
+    evaluation, gate = evidence.evaluation, _examined(evidence)
+    if not gate:
+        return
+    meaning = {
+        "pass": "The proof alone keeps every attack within the limit."
+        if gate.privacy_basis == "proved"
+        else (
+            f"The attacks tried stay within the limit ({left_out(evidence.guarantee)}). The proof alone "
+            "does not."
+        ),
+        "fail": "The attacks did better than the limit or the proof allows.",
+        "inconclusive": "Neither the attacks nor the proof could show that the limit is met.",
+    }
+    yield Check("Is it hard to tell who is in the data?", gate.privacy, meaning[gate.privacy])
+    if control := evaluation.positive_control:
+        found = (
+            "found a leak that was made on purpose."
+            if control.detected
+            else "missed a leak that was made on purpose, so only the proof counts."
+        )
+        yield Check("Would the attacks see a leak?", "pass" if control.detected else "fail", f"They {found}")
+    if canaries := evaluation.canaries:
+        kept = "more than" if canaries.refuted else "no more than"
+        weak = "" if canaries.refutable else " This test was too small to show a fault."
+        result = "fail" if canaries.refuted else "pass" if canaries.refutable else "inconclusive"
+        yield Check(
+            "Does the noise work?",
+            result,
+            f"Made-up secrets in a test training leaked {kept} the proof allows.{weak}",
+        )
+    meaning = {
+        "pass": "It beats what one could have without the data.",
+        "fail": "It was not shown to beat what one could have without the data.",
+        "inconclusive": "Too few records were set aside to tell.",
+    }
+    # Earlier versions tested the model that wrote the text, and not the text.
+    indirect = evidence.dissemination.synthetic and not evaluation.text
+    yield Check("Did its writer learn?" if indirect else "Is it useful?", gate.utility, meaning[gate.utility])
+
+
+def use(evidence: Evidence) -> str:
+    if not (gate := _examined(evidence)):
+        return "This has not been measured."
+    if evidence.specification.policy.product != "synthetic text":
+        rare = " Noise hurts rare classes most." * bool(evidence.evaluation.classifier)
+        return usefulness(evidence.evaluation, gate, f"{evidence.guarantee.unit}s") + rare
+    if not evidence.evaluation.text:
+        return "No limit was set on the text's own quality. Read it before you rely on it."
+    return (
+        f"{usefulness(evidence.evaluation, gate, f'{evidence.guarantee.unit}s')} The text is "
+        "invented, and parts will "
+        "be odd or false. Read it before you use "
+        f"it.{' The other columns were not tested.' * _is_table(evidence)}"
+    )
+
+
+def _examined(evidence: Evidence) -> Gates | None:
+    judged = evidence.evaluation.gates
+    return judged[evidence.dissemination.released_rung or 0] if judged else None
+
+
+def _is_table(evidence: Evidence) -> bool:
+    return any(spend.name == "columns" for spend in evidence.guarantee.spends)
 
 
 def cautions(evidence: Evidence) -> list[str]:

@@ -1,6 +1,7 @@
 """The result of `plan`."""
 
 import math
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from leakgauge.reporting import wording
 from leakgauge.reporting.results import Result, table
 from leakgauge.reporting.wording import bound
 from leakgauge.session.ledger import Spent
+from leakgauge.training.recipe import Footprint, Searched
 from leakgauge.training.sampling import Candidate
 
 
@@ -67,6 +69,31 @@ class SynthesisCost:
         return lines
 
 
+@dataclass(frozen=True)
+class Search:
+    config: Path
+    units: int  # the private data's, to the nearest power of two
+    tried: tuple[Searched, ...]
+    best: Searched
+
+    def lines(self) -> list[str]:
+        rows = [
+            (
+                f"{t.learning_rate:g}",
+                f"{t.clip_norm:.3g}",
+                f"{t.loss:.3f}" if t.loss else "diverged",
+                "best" * (t == self.best),
+            )
+            for t in self.tried
+        ]
+        return [
+            "",
+            f"Settings tried on the public file, with the noise that data of size {self.units:,} would get:",
+            table(rows, ("--learning-rate", "--clip-norm", "Held-out loss", "")),
+            f"Nothing was spent. To use the best, add: --config {shlex.quote(str(self.config))}",
+        ]
+
+
 @dataclass(frozen=True, repr=False)
 class PlanResult(Result):
     data: DataSummary
@@ -81,6 +108,8 @@ class PlanResult(Result):
     policy_digest: str | None = None
     report: Path | None = None  # the page for an impact assessment, with --out
     longer: tuple[Longer, ...] = ()  # the plan, and what more time would buy
+    memory: tuple[Footprint, ...] = ()  # with --device-memory: as asked, and then leaner until it fits
+    search: Search | None = None
 
     def lines(self) -> list[str]:
         design = self.design
@@ -103,6 +132,7 @@ class PlanResult(Result):
             f"Time on this machine: roughly {' to '.join(minutes)} minute(s).",
             *(self.synthesis.lines() if self.synthesis else []),
             *self._longer_lines(),
+            *self._memory_lines(),
             wording.ledger_line(self.ledger),
         ]
         if self.refusal:
@@ -110,7 +140,39 @@ class PlanResult(Result):
         if self.guarantee.count:
             lines.append("A run starts from noised counts, so its settings will differ a little.")
         hint = "Give --out FOLDER to store the policy, with a page for an impact assessment."
-        return [*lines, f"Policy {self.policy_digest}", f"Report: {self.report}" if self.report else hint]
+        return [
+            *lines,
+            f"Policy {self.policy_digest}",
+            f"Report: {self.report}" if self.report else hint,
+            *(self.search.lines() if self.search else []),
+        ]
+
+    def _memory_lines(self) -> list[str]:
+        if not self.memory:
+            return []
+        rows = [
+            (
+                f"--tune {each.tune}" + f" --quantize {each.quantize}" * bool(each.quantize),
+                f"{each.weights:.1f}",
+                f"{each.peak:.1f}",
+                f"{each.batch_tokens:,}" + ", recomputed" * each.recompute,
+                "yes" if each.fits else "no",
+            )
+            for each in self.memory
+        ]
+        outcome = (
+            "The job fits the card as it is."
+            if self.memory[0].fits
+            else f"To fit the card, use {rows[-1][0]}."
+        )
+        outcome = (
+            outcome if self.memory[-1].fits else "It does not fit: use a smaller --model or --max-length."
+        )
+        return [
+            table(rows, ("On the GPU", "Weights, GiB", "Peak, GiB", "Tokens a batch", "Fits")),
+            outcome,
+            "",
+        ]
 
     def _longer_lines(self) -> list[str]:
         rows = [

@@ -95,6 +95,44 @@ class PlantResult(Result):
         ]
 
 
+_SIGNATURES = {
+    "unsigned": "Signature: none. This release is unsigned.",
+    "broken": "Signature: broken.",
+    "not compared": "Signature: by the key {}. Whose that is was not checked.",
+    "another key": "Signature: by another key, {}.",
+    "trusted": "Signature: by the key that you gave, {}.",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class SignResult(Result):
+    signature: Path
+    key: str | None
+    fingerprint: str | None
+
+    def lines(self) -> list[str]:
+        return [
+            f"Signed release {self.fingerprint} with the key {self.key}.",
+            "Send your public key (the .pub file) to the recipient apart from the release. They run:",
+            f"  leakgauge verify {shlex.quote(self.signature.parent.name)} --key YOUR_KEY.pub",
+        ]
+
+
+@dataclass(frozen=True, repr=False)
+class ExportResult(Result):
+    model: Path
+    fingerprint: str | None  # of the release
+    difference: float  # the largest in any log-probability, on public text
+
+    def lines(self) -> list[str]:
+        return [
+            "The release verifies, and the exported model scores public text as it does "
+            f"(log-probabilities differ by at most {self.difference:.1g}).",
+            f"Model:    {self.model}",
+            f"Evidence: {self.model / 'release' / 'report.html'}",
+        ]
+
+
 @dataclass(frozen=True, repr=False)
 class VerifyResult(Result, Verification):
     def lines(self) -> list[str]:
@@ -108,6 +146,7 @@ class VerifyResult(Result, Verification):
         if self.guarantee and self.epsilon is not None and math.isfinite(self.epsilon):
             lines += [f"Claimed: {wording.guarantee_line(self.guarantee)}"] * (self.verdict != "fail")
             lines.append(f"Recomputed from the recorded plan: epsilon {bound(self.epsilon)}.")
+        lines.append(_SIGNATURES[self.signature.status].format(self.signature.key))
         lines += [f"Fingerprint: {self.fingerprint}"] * bool(self.fingerprint)
         return [*lines, "This check cannot prove:", *(f"  - {line}" for line in self.cannot_prove)]
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from leakgauge.auditing.detection import Detection
 from leakgauge.auditing.findings import (
@@ -37,12 +37,49 @@ class Trial:
     name: str
     epsilon: float | None
     advantage: Estimate
-    perplexity: Estimate
-    general_perplexity: Estimate
+    perplexity: Estimate | None  # a classifier has an accuracy in place of these two
+    general_perplexity: Estimate | None
     attacks: dict[str, AttackResult]
     gates: Gates | None
     training: TrainingLog | None
     detection: Detection | None = None
+    accuracy: Estimate | None = None
+
+    @property
+    def usefulness(self) -> dict[str, str]:
+        """Its figures, by their headings."""
+        if self.perplexity and self.general_perplexity:
+            return {
+                "Held-out perplexity": interval(self.perplexity, ".1f"),
+                "General": f"{self.general_perplexity.value:.1f}",
+            }
+        return {"Held-out accuracy": interval(self.accuracy)} if self.accuracy else {}
+
+
+@dataclass(frozen=True)
+class ClassAccuracy:
+    label: str
+    records: int  # held out
+    accuracy: Estimate
+    released: bool  # the classifier can give this label
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """On the file of --eval."""
+
+    records: int
+    measure: Literal["accuracy", "perplexity"]
+    before: Estimate  # the tuning
+    after: Estimate
+
+    def line(self) -> str:
+        style, better = (".3f", "higher") if self.measure == "accuracy" else (".1f", "lower")
+        return (
+            f"On the {self.records:,} records of --eval, {self.measure} is "
+            f"{interval(self.after, style)}; before "
+            f"tuning it was {self.before.value:{style}} ({better} is better)."
+        )
 
 
 @dataclass(frozen=True)
@@ -73,6 +110,7 @@ class TrainResult(Result):
     data: DataSummary
     training: TrainingLog
     ledger: Spent | None
+    evaluated: Evaluated | None = None
 
     def lines(self) -> list[str]:
         log = self.training
@@ -83,7 +121,8 @@ class TrainResult(Result):
             *([wording.ledger_line(self.ledger)] if self.ledger else []),
             f"{wording.recipe_line(log.recipe)}.",
             f"{self.tokens_per_second:,.0f} tokens a second on the {log.self_check.path} path "
-            f"({log.device}, {log.self_check.precision}). The model was not attacked or gauged.",
+            f"({log.device}, {log.self_check.precision}). The model was not attacked.",
+            *([self.evaluated.line()] if self.evaluated else []),
             f"Model: {self.model}",
         ]
 
@@ -113,6 +152,8 @@ class RunResult(Result):
     paper: tuple[PaperComparison, ...] = ()
     evidence: Evidence | None = None  # the part that may be released
     fingerprint: str | None = None  # of the release
+    classes: tuple[ClassAccuracy, ...] = ()  # a classifier's, the worst first
+    evaluated: Evaluated | None = None
     format_version: int = FORMAT_VERSION
 
     @property
@@ -130,7 +171,7 @@ class RunResult(Result):
         return dict(zip((trial.name for trial in self.private_trials), self.guarantee.rungs, strict=False))
 
     def beside_the_paper(self) -> tuple[PaperComparison, ...]:
-        if (baseline := self.baseline) is None or self.base is None:
+        if (baseline := self.baseline) is None or self.base is None or not baseline.general_perplexity:
             return ()
         return tuple(
             PaperComparison(
@@ -139,10 +180,29 @@ class RunResult(Result):
                 baseline.general_perplexity.value / trial.general_perplexity.value - 1,
             )
             for trial in (*self.private_trials, self.base)
+            if trial.general_perplexity
         )
 
     def lines(self) -> list[str]:
         return [*self.trial_lines(), *_closing(self, self)]
+
+    def classes_line(self) -> str | None:
+        """The labels' names are in the report alone, since one that is not released may be a secret."""
+        if not self.classes:
+            return None
+        weak, dropped = (
+            sum(each.accuracy.value < 0.5 for each in self.classes),
+            sum(not each.released for each in self.classes),
+        )
+        line = (
+            f"Of {len(self.classes):,} held-out classes, {weak:,} are labelled rightly less than half of "
+            "the time."
+        )
+        return (
+            line
+            + f" {dropped:,} were too rare to be released; if they are no secret, list them with --labels."
+            * bool(dropped)
+        )
 
     def trial_lines(self) -> list[str]:
         if self.base is None:
@@ -151,15 +211,14 @@ class RunResult(Result):
             (
                 trial.name,
                 interval(trial.advantage),
-                interval(trial.perplexity, ".1f"),
-                f"{trial.general_perplexity.value:.1f}",
+                *trial.usefulness.values(),
                 f"{trial.gates.privacy} ({trial.gates.privacy_basis})" if trial.gates else "",
                 trial.gates.utility if trial.gates else "",
             )
             for trial in (self.base, *self.trials)
         ]
         lines = [
-            table(rows, ("Model", "Advantage", "Held-out perplexity", "General", "Privacy", "Utility")),
+            table(rows, ("Model", "Advantage", *self.base.usefulness, "Privacy", "Usefulness")),
             "",
         ]
         if self.paper:
@@ -199,7 +258,7 @@ def _closing(result: RunResult | SynthesisResult, run: RunResult | None) -> list
     if run:
         lines += [
             *(plain.cautions(run.evidence) if run.evidence else []),
-            *filter(None, [run.reason]),
+            *filter(None, [run.reason, run.classes_line(), run.evaluated.line() if run.evaluated else None]),
             *([wording.canary_line(run.checks.canaries)] if run.checks else []),
             wording.guarantee_line(run.guarantee),
             *([wording.ledger_line(run.ledger)] if run.ledger else []),

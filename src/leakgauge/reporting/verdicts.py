@@ -20,7 +20,7 @@ def judge_audit(result: AuditResult, limit: float) -> tuple[Verdict, tuple[str, 
         )
     tested = ((name, attack) for name, attack in result.attacks.items() if name != "model")
     name, best = max(tested, key=lambda item: item[1].auc.value)
-    subject = "The model" if result.subject == "model" else "The synthetic text"
+    subject = "The synthetic text" if result.subject == "text" else f"The {result.subject}"
     within, units = result.advantage.high <= limit, wording.plural(result.unit)
     advantage = f"The advantage is {interval(result.advantage)}, and the limit is {limit:g}."
     strongest = (

@@ -28,6 +28,10 @@ ATTACK_NAMES = {
     "info_rmia": "InfoRMIA",
     "user_inference": "User inference",
     "transferred": "Transferred",
+    "confidence": "Confidence",
+    "modified_entropy": "Modified entropy",
+    "class_means": "Class means",
+    "calibrated": "Calibrated confidence",
     "whole_record": "Whole record, as other trainers read it",
     "recall": "ReCaLL",
     "lira": "LiRA",
@@ -144,8 +148,8 @@ def data_lines(data: DataSummary) -> list[str]:
 def guarantee_line(guarantee: Guarantee) -> str:
     models = len(guarantee.rungs)
     parts = [f"{models} planned models" if models > 1 else "one model"] * models
-    parts += ["the statistics that steer the text"] if guarantee.statistics else []
-    parts += ["the gauges"] if guarantee.gauges else []
+    parts += ["the noised statistics"] if guarantee.statistics else []
+    parts += ["the checks"] if guarantee.gauges else []
     counts = COUNTS[guarantee.unit]
     parts += [f"{counts.lower()} ({bound(guarantee.count.epsilon)} of it)"] if guarantee.count else []
     parts += ["the labels"] if guarantee.labels else []

@@ -67,10 +67,13 @@ class RunFolder:
         return self.private / "checkpoints" / f"{stage.name}.safetensors"
 
     def publish(self, build: Build) -> None:
-        """Make `release/` what `build` writes. An identical release is left as it is."""
+        """Make `release/` what `build` writes. An identical release is left, with any signature."""
         partial = self._build("release", build)
         _mark(self.root)  # only now, so that the version which began an older folder can still finish it
-        if self.release.exists() and storage.digests(self.release) == storage.digests(partial):
+        present = {
+            name: own for name, own in storage.digests(self.release).items() if not name.endswith(".sig")
+        }
+        if present == storage.digests(partial):
             shutil.rmtree(partial)
         else:
             self.withdraw()

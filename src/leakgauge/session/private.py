@@ -1,7 +1,7 @@
 """The one door to the private records."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,7 +13,8 @@ from leakgauge import storage
 from leakgauge.errors import LeakgaugeError
 from leakgauge.privacy import queries
 from leakgauge.privacy.census import Census, exact_census
-from leakgauge.privacy.noised import Declared, Noised, Receipt
+from leakgauge.privacy.noised import Declared, Noised, Public, Receipt
+from leakgauge.privacy.plan import Event
 from leakgauge.session.folder import Key, RunFolder, checked, seal_digest
 from leakgauge.session.ledger import Ledger
 from leakgauge.session.records import Records
@@ -34,6 +35,7 @@ class Charge[P]:
     plan: P
     cost: tuple[float, float]
     room: tuple[float, float] = (0, 0)  # all that the command has yet to spend, which the budget must allow
+    events: Callable[[P], Sequence[Event]] | None = None  # of the plan, for the ledger's filter
 
 
 @dataclass(frozen=True)
@@ -89,12 +91,15 @@ class PrivateSession:
             raise RuntimeError("exact figures were read, so nothing more may be spent or decided")
         with self.ledger.lock():
             if not self.has_paid(charge):
-                self.ledger.check(*max(charge.cost, charge.room))
+                events = charge.events(charge.plan) if charge.events and charge.cost >= charge.room else None
+                self.ledger.check(*max(charge.cost, charge.room), events)
                 self._ask(self._why_new(charge))
             payment = self.payment(charge)
             part: Literal["count", "models"] = "models" if charge.name == "models" else "count"
-            self.ledger.charge(payment.id, part, payment.cost, self.folder.root, charge.room)
-        return Declared(storage.read_json(self._payment_stage(charge) / "plan.json", type(charge.plan)))
+            plan = storage.read_json(self._payment_stage(charge) / "plan.json", type(charge.plan))
+            events = charge.events(plan) if charge.events else None
+            self.ledger.charge(payment.id, part, payment.cost, self.folder.root, charge.room, events)
+        return Declared(plan)
 
     def hold_out(self, share: float, audit_rate: float, audit_cap: int) -> None:
         """Splits the units by secret coins. Later queries see the two sides."""
@@ -108,6 +113,10 @@ class PrivateSession:
         stage = self.folder.stage("split", self.split_key(share, audit_rate), build)
         split, self._split = queries.Split(**load_file(stage / "split.safetensors")), seal_digest(stage)
         self._records = replace(self._records, split=split, audit_cap=audit_cap)
+
+    def number_labels(self, labels: Public[Sequence[str]]) -> None:
+        """Later queries see a classifier's records with these labels' numbers."""
+        self._records = self._records.numbered(labels.value)
 
     def public_census(self) -> Declared[Census]:
         """For counts that the operator has declared public."""

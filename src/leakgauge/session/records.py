@@ -11,10 +11,12 @@ import numpy as np
 
 from leakgauge.auditing.sample import Sample
 from leakgauge.data.identifiers import Identifier
+from leakgauge.data.labelled import flatten
 from leakgauge.data.shapes import Data, DataSummary
 from leakgauge.errors import LeakgaugeError
 from leakgauge.models.base import Base
 from leakgauge.models.encode import Example, Units, encode
+from leakgauge.models.tasks import CLASSIFY, encode_labelled, labelled_example
 from leakgauge.models.types import Tokenizer
 from leakgauge.options import Judging, Tuning
 from leakgauge.privacy.census import Census, exact_census
@@ -34,6 +36,7 @@ class Records:
     tokenizer: Tokenizer
     split: Split | None = None  # without one, every unit is trained on
     audit_cap: int = 1  # on the records of each unit that the attacks read
+    classified: bool = False
 
     @property
     def sizes(self) -> list[int]:
@@ -55,7 +58,21 @@ class Records:
 
     @property
     def training(self) -> Units:
-        return [self.units[unit] for unit in self.trained]
+        """Without the records whose label is not released."""
+        units = ([record for record in self.units[unit] if record.ids[-1] >= 0] for unit in self.trained)
+        return [records for records in units if records]
+
+    def numbered(self, labels: Sequence[str]) -> "Records":
+        """A classifier's records, each with its label's place among these, or -1."""
+        codes, own = {label: code for code, label in enumerate(labels)}, self.data.labels or []
+        units = [
+            [
+                labelled_example(e.inputs.tolist(), codes.get(own[row], -1), e.cut)
+                for e, row in zip(*unit, strict=True)
+            ]
+            for unit in zip(self.units, self.rows, strict=True)
+        ]
+        return replace(self, units=units, classified=True)
 
     @cached_property
     def audited(self) -> list[int]:
@@ -66,7 +83,7 @@ class Records:
         assert self.split
         units = [self.units[unit][: self.audit_cap] for unit in self.audited]
         member = self.split.audited[self.audited]
-        return Sample(units, member, self.tokenizer, "user" if self.data.users else "record")
+        return Sample(units, member, self.tokenizer, "user" if self.data.users else "record", self.classified)
 
 
 def encode_units(
@@ -77,11 +94,19 @@ def encode_units(
     template: str | None = None,
     grouping: Grouping = "distinct",
     special: bool = False,
+    encoded: Sequence[Example] = (),
 ) -> Records:
-    """With a `template`, the model is to write whole records after their labels' prompts."""
+    """With a `template`, the model is to write whole records after their labels' prompts.
+
+    `encoded` holds the records' tokens, if a user's script has made them already.
+    """
     named = data.identifiers(options.identifiers if isinstance(options, Judging) else ())
     records = data.records if template is None else [each.prompted(template) for each in data.labelled()]
-    encoded = encode(records, base.tokenizer, max_length, options.max_chunks, special)
+    if base.task is CLASSIFY:  # the labels get their numbers once it is known which are released
+        encoded = encoded or encode_labelled(
+            list(map(flatten, records)), [0] * len(records), base.tokenizer, max_length
+        )
+    encoded = encoded or encode(records, base.tokenizer, max_length, options.max_chunks, special)
     order: Iterable[int] = range(len(records))
     if grouping != "rows":  # so that the file's order does not matter
         order = sorted(order, key=data.row_digests.__getitem__)
@@ -142,7 +167,7 @@ def _by_user(
 
 
 def _length_notes(encoded: Sequence[Example], max_length: int, max_chunks: int) -> Iterator[str]:
-    if long := sum(len(example.ids) > max_length for example in encoded):
+    if long := sum(len(example.ids) > (example.window or len(example.ids)) for example in encoded):
         yield f"{long:,} record(s) are longer than {max_length} tokens and are read in chunks."
     if lost := sum(example.cut for example in encoded):
         share = lost / (lost + sum(len(example.ids) for example in encoded))

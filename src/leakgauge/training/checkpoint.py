@@ -1,7 +1,7 @@
 """Weights and any optimizer state after some steps. No random state is kept: a resumed run draws afresh."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -10,17 +10,20 @@ from safetensors.torch import load_file, save_file
 
 from leakgauge import storage
 
+State = dict[str, torch.Tensor]  # the optimizer's, for one weight
 
-def save(path: Path, optimizer: torch.optim.Optimizer, done: int) -> None:
-    tensors = {"done": torch.tensor(done)}
-    for index, weight in enumerate(optimizer.param_groups[0]["params"]):
-        kept = {"weight": weight.detach(), **optimizer.state[weight]}
-        tensors |= {f"{index}.{name}": tensor for name, tensor in kept.items()}
+
+def save(path: Path, states: Sequence[State], done: int) -> None:
+    """Each state holds its "weight" too."""
+    tensors = {
+        f"{index}.{name}": value for index, state in enumerate(states) for name, value in state.items()
+    }
+    tensors["done"] = torch.tensor(done)
     path.parent.mkdir(exist_ok=True)
     storage.write_whole(path, lambda partial: save_file(tensors | {"digest": _digest(tensors)}, partial))
 
 
-def restore(path: Path, optimizer: torch.optim.Optimizer) -> int:
+def restore(path: Path, weights: Sequence[torch.Tensor]) -> tuple[int, list[State]]:
     """Returns the number of steps that are done. Too low a number would take steps that were not paid for."""
     try:
         tensors = load_file(path)
@@ -28,11 +31,12 @@ def restore(path: Path, optimizer: torch.optim.Optimizer) -> int:
         tensors = {}
     if not torch.equal(tensors.pop("digest", torch.empty(0)), _digest(tensors)):
         raise storage.Damaged(f"{path} is damaged; delete it to train from the start, at no further charge")
-    for index, weight in enumerate(optimizer.param_groups[0]["params"]):
+    for index, weight in enumerate(weights):
         weight.data.copy_(tensors[f"{index}.weight"])
-        names = ("step", "exp_avg", "exp_avg_sq") if isinstance(optimizer, torch.optim.Adam) else ()
-        optimizer.state[weight] = {n: tensors[f"{index}.{n}"].to(weight.device, copy=True) for n in names}
-    return int(tensors["done"])
+    names = ("step", "exp_avg", "exp_avg_sq") if "0.step" in tensors else ()
+    return int(tensors["done"]), [
+        {n: tensors[f"{index}.{n}"] for n in names} for index in range(len(weights))
+    ]
 
 
 def _digest(tensors: Mapping[str, torch.Tensor]) -> torch.Tensor:

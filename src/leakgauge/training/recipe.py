@@ -1,6 +1,6 @@
 """What a training was asked to do and how it went. Readable without PyTorch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -48,6 +48,7 @@ class SelfCheck:
     # wherever it lies. With none, each unit goes alone.
     batch_shapes: tuple[int, ...] = ()
     threads: int | None = None  # that give those bits, if the machine's own number does not
+    row_counts: dict[int, tuple[int, ...]] = field(default_factory=dict)  # a classifier's shapes, by width
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Training:
 @dataclass(frozen=True)
 class TrainingLog(Training):
     tokens_per_second: float  # which tells of the records' lengths
+    losses: tuple[float | None, ...] = ()  # of the last steps' batches, exact; None if one was empty
 
 
 @dataclass(frozen=True)
@@ -69,3 +71,23 @@ class Trained:
     folder: Path
     digest: str
     training: Training
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """A run's estimated use of a GPU, in GiB."""
+
+    tune: str
+    quantize: str | None
+    weights: float
+    peak: float
+    batch_tokens: int
+    recompute: bool
+    fits: bool
+
+
+@dataclass(frozen=True)
+class Searched:
+    learning_rate: float
+    clip_norm: float
+    loss: float | None  # on held-out public records; None if training diverged

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import torch
 
 from leakgauge.data.general import general_text
-from leakgauge.models.encode import Example, encode
+from leakgauge.models.encode import Example
+from leakgauge.models.tasks import task_of
 from leakgauge.models.types import Tokenizer
 from leakgauge.privacy.plan import Plan
 from leakgauge.training import defaults
@@ -23,7 +24,9 @@ _DIVERGENCE = 0.05  # nats a token; the best rates that were found add noise of 
 def default_rate(trainable: Trainable, tokenizer: Tokenizer, plan: Plan | Ordinary) -> float:
     lora = trainable.model is not trainable.network
     tolerance = noise_tolerance(
-        trainable, encode(general_text()[:4], tokenizer, 32), defaults.most_noise(lora)
+        trainable,
+        task_of(trainable.network).examples(general_text()[:4], tokenizer, 32),
+        defaults.most_noise(lora),
     )
     return defaults.learning_rate(plan, lora, tolerance)
 
@@ -34,8 +37,7 @@ def noise_tolerance(trainable: Trainable, text: Sequence[Example], most: float) 
     network = trainable.network
 
     def predictions() -> torch.Tensor:
-        rows = (torch.from_numpy(example.ids).long().to(network.device)[None] for example in text)
-        return torch.cat([network(input_ids=ids, use_cache=False).logits[0] for ids in rows]).log_softmax(-1)
+        return torch.cat([task_of(network).logits(network, example) for example in text]).log_softmax(-1)
 
     before, originals = predictions(), [parameter.clone() for parameter in trainable.spans]
     deviation = most

@@ -1,7 +1,7 @@
 """Which weights train, and their places in one flat gradient."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from leakgauge.errors import LeakgaugeError, first_line
+from leakgauge.errors import LeakgaugeError, UsageError, first_line
+from leakgauge.models.tasks import CLASSIFY, blocks_of, head_of, network_of, task_of
 from leakgauge.models.types import Model
 from leakgauge.training.recipe import Precision
+
+_MATRICES = (torch.nn.Linear, Conv1D)
 
 
 @dataclass(frozen=True)
@@ -26,24 +29,39 @@ class Trainable:
         return torch.zeros(sum(p.numel() for p in self.spans), device=self.network.device)
 
     def attach_gradient(self) -> torch.Tensor:
-        """A flat gradient of which each weight's `grad` is a view."""
-        total = self.new_gradient()
-        for parameter, span in self.spans.items():
-            parameter.grad = total[span].view_as(parameter)
-        return total
+        return attach_gradient(list(self.spans))
 
 
-def make_trainable(model: Model, lora_r: int | None, seed: int, head: bool = False) -> Trainable:
-    """Train every weight, or LoRA adapters of this rank on every linear layer but the head.
+def spans_of(weights: Sequence[Tensor]) -> dict[Tensor, slice]:
+    ends = accumulate(weight.numel() for weight in weights)
+    return {weight: slice(end - weight.numel(), end) for weight, end in zip(weights, ends, strict=True)}
 
-    `head` trains the head beside the adapters.
+
+def attach_gradient(weights: Sequence[Tensor]) -> Tensor:
+    """A flat gradient of which each weight's `grad` is a view."""
+    total = weights[0].new_zeros(sum(weight.numel() for weight in weights))
+    for weight, span in spans_of(weights).items():
+        weight.grad = total[span].view_as(weight)
+    return total
+
+
+def make_trainable(
+    model: Model, lora_r: int | None, seed: int, head: bool = False, targets: Sequence[str] = ()
+) -> Trainable:
+    """Train every weight, or LoRA adapters of this rank on `targets`: by default the blocks' linear layers.
+
+    `head` trains the head beside the adapters, as a classifier's always is.
     """
-    network = model
+    network, classifies = model, task_of(model) is CLASSIFY
     if lora_r is not None:
         from peft import LoraConfig, get_peft_model
 
+        # The rest of PEFT's handling of a classifier is not needed, since its adapters are merged.
         config = LoraConfig(
-            r=lora_r, lora_alpha=2 * lora_r, target_modules="all-linear", task_type="CAUSAL_LM"
+            r=lora_r,
+            lora_alpha=2 * lora_r,
+            target_modules=_targets(network, targets) if targets or classifies else "all-linear",
+            task_type=None if classifies else "CAUSAL_LM",
         )
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="fan_in_fan_out")  # PEFT corrects it for GPT-2
@@ -54,13 +72,28 @@ def make_trainable(model: Model, lora_r: int | None, seed: int, head: bool = Fal
                 raise LeakgaugeError(
                     f"LoRA does not fit this model; try --tune full ({first_line(error)})"
                 ) from error
-    if head:
-        network.get_output_embeddings().requires_grad_()
-    parameters = [p for p in model.parameters() if p.requires_grad]
-    ends = accumulate(p.numel() for p in parameters)
-    return Trainable(
-        model, network, {p: slice(e - p.numel(), e) for p, e in zip(parameters, ends, strict=True)}
-    )
+    if head or classifies:
+        head_of(network).requires_grad_()
+    return as_trainable(model)
+
+
+def as_trainable(model: Model) -> Trainable:
+    """With the weights that ask for a gradient."""
+    spans = spans_of([weight for weight in model.parameters() if weight.requires_grad])
+    return Trainable(model, network_of(model), spans)
+
+
+def _targets(network: Model, wanted: Sequence[str]) -> list[str]:
+    """PEFT would pass over a name that matches nothing, if another does."""
+    inside = {layer for block in blocks_of(network) for layer in block.modules()}
+    names = [n for n, layer in network.named_modules() if layer in inside and isinstance(layer, _MATRICES)]
+    for target in wanted:
+        if not any(f".{name}".endswith(f".{target}") for name in names):
+            known = ", ".join(sorted({name.rpartition(".")[2] for name in names}))
+            raise UsageError(
+                f"--target-modules: the model's blocks have no layer {target!r}; they have {known}"
+            )
+    return [n for n in names if not wanted or any(f".{n}".endswith(f".{target}") for target in wanted)]
 
 
 @contextmanager
@@ -68,7 +101,14 @@ def frozen_in(trainable: Trainable, precision: Precision) -> Iterator[None]:
     """Rounds the frozen matrices once, as bf16 products would at every use. Originals wait on the host."""
     with ExitStack() as stack:
         for layer in trainable.network.base_model.modules() if precision == "bf16" else ():
-            if isinstance(layer, torch.nn.Linear | Conv1D) and not layer.weight.requires_grad:
+            if hasattr(layer, "compute_dtype"):  # in 4 bits
+                stack.callback(setattr, layer, "compute_dtype", layer.compute_dtype)
+                layer.compute_dtype = torch.bfloat16
+            elif (
+                isinstance(layer, _MATRICES)
+                and not layer.weight.requires_grad
+                and layer.weight.dtype != torch.bfloat16
+            ):
                 stack.callback(_put_back, layer.weight, layer.weight.data.cpu())
                 layer.weight.data = layer.weight.data.bfloat16()
         yield

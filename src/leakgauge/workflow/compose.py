@@ -16,7 +16,6 @@ from leakgauge.auditing.gates import Readings
 from leakgauge.data.general import general_text
 from leakgauge.data.labelled import Labelled
 from leakgauge.data.synthetic import Layout
-from leakgauge.errors import LeakgaugeError
 from leakgauge.methods import checks
 from leakgauge.methods import queries as model_queries
 from leakgauge.methods.design import Design
@@ -40,6 +39,7 @@ from leakgauge.session.private import Charge
 from leakgauge.training.recipe import Trained
 from leakgauge.workflow.audits.text_tools import Tools
 from leakgauge.workflow.decide import Decision, begin, descend
+from leakgauge.workflow.labels import check_labels_possible, chosen_labels
 from leakgauge.workflow.prepare import Job, census, scheduled
 
 _SHOWN = 8
@@ -68,7 +68,9 @@ def compose(job: Job, options: Synthesis, layout: Layout, tools: Tools) -> Compo
         charge = _charge(job, options, counts, tools)
         decision = begin(job, options, charge, control)
     design, count = decision.design, options.count or round(counts.records(BINS[-1]))
-    labels = _labels(job, options, charge, design) if options.label else {"": float(counts.units)}
+    labels = (
+        chosen_labels(session, options, charge, design).value if options.label else {"": float(counts.units)}
+    )
     found = session.spend(queries.blurred(charge, reader, labels, counts)).value
     for name, column in zip(options.columns, found.levels[0].domain.columns, strict=True):
         if column.size == 1:
@@ -144,26 +146,9 @@ def _charge(job: Job, options: Synthesis, counts: Census, tools: Tools) -> Charg
         "--max-advantage": options.max_advantage,
         "whether a model is tuned": options.tunes,
     }
-    charge, labels = model_queries.models_charge(options, design, shaping), design.guarantee.labels
-    too_few = labels and labels.threshold and counts.units * (1 - design.holdout) < 2 * labels.threshold
-    if too_few and not job.session.has_paid(charge):
-        raise _no_label(options, design)
+    charge = model_queries.models_charge(options, design, shaping)
+    check_labels_possible(job.session, options, charge, counts)
     return charge
-
-
-def _labels(job: Job, options: Synthesis, charge: Charge[Design], design: Design) -> dict[str, float]:
-    if not (labels := job.session.spend(queries.labels(charge, options.labels)).value):
-        raise _no_label(options, design)
-    return labels
-
-
-def _no_label(options: Synthesis, design: Design) -> LeakgaugeError:
-    assert design.guarantee.labels
-    return LeakgaugeError(
-        f"no label is common enough to be selected privately, which takes about "
-        f"{(design.guarantee.labels.threshold or 0) / (1 - design.holdout):,.0f} {options.unit}s each; "
-        "if the labels are no secret, list them with --labels"
-    )
 
 
 def _least_blur(readings: list[float], design: Design, limit: float) -> int:

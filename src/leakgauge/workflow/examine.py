@@ -17,6 +17,7 @@ from leakgauge.models.stats import Passes
 from leakgauge.options import Gated
 from leakgauge.reporting.run_results import Checks, RunResult, Trial
 from leakgauge.training.recipe import Trained
+from leakgauge.workflow.classify import examine_classifier
 from leakgauge.workflow.decide import Decision
 from leakgauge.workflow.prepare import Job
 
@@ -56,6 +57,8 @@ def examine(
         evidence=evidence,
         fingerprint=fingerprint,
     )
+    if options.classifies:
+        return examine_classifier(job, decision, result)
     return (
         _with_models(job, options, decision, decision.control, result) if decision.control else (result, ())
     )

@@ -53,7 +53,8 @@ def resume(
     folder: RunFolder, setup: Setup, options: Spending, records: Records, inputs: Key, ledger: Ledger
 ) -> PrivateSession | None:
     """A session on the records as they are filed, if the folder has paid for this command on them."""
-    if options.epochs or options.time or isinstance(options, Synthesis):  # format 1 made text in another way
+    new = options.epochs, options.time, options.quantize, options.target_modules, options.classifies
+    if any(new) or setup.tuner or isinstance(options, Synthesis):  # format 1 made text in another way
         return None
     tokens, stored = fingerprint(records.units), list(_stored_evidence(folder))
     session = PrivateSession(

@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from leakgauge import storage
 from leakgauge.data.shapes import Data
-from leakgauge.methods import cost
+from leakgauge.methods import checks, cost
+from leakgauge.methods.classifier.queries import design_classifier
 from leakgauge.methods.design import Design, design_run, sampled_records
+from leakgauge.methods.footprint import footprints
 from leakgauge.methods.setup import Setup, open_setup
 from leakgauge.methods.synthesis.design import design_text
 from leakgauge.options import Synthesis
@@ -39,10 +41,13 @@ def plan_run(data: Data, options: Synthesis, text: bool, game: Outline | None) -
             data, setup.base, setup.max_length, options, options.template if text else None
         )
     result = replace(_estimate(setup, options, records, text, game), policy_digest=storage.digest(policy))
+    if options.device_memory:
+        with checks.before_spending(setup):
+            result = replace(result, memory=tuple(footprints(setup, options.device_memory)))
     if not options.out:
         return result
     with open_run(options.out) as folder:
-        specification, page = store_policy(folder, policy, trains=False), folder.private / "plan.html"
+        specification, page = store_policy(folder, options, text, trains=False), folder.private / "plan.html"
         evidence = Release(specification, Declared(result.guarantee), base_model(setup)).evidence
         storage.write_json(page.with_suffix(".json"), evidence)
         storage.write_text(page, render_plan(result, evidence))
@@ -54,7 +59,11 @@ def _estimate(
 ) -> PlanResult:
     census, speed = records.exact_census, cost.estimated_speed(setup)
     options = cost.within_time(options, census, speed, text) if options.time else options
-    design = design_text(options, census, options.encoder != "none") if text else design_run(options, census)
+    design = (
+        design_text(options, census, options.encoder != "none")
+        if text
+        else (design_classifier if options.classifies else design_run)(options, census)
+    )
     tuning = cost.cost_of(options, census, speed) if design.recipes else cost.Cost(0, 0, 0, 0)
     synthesis = _synthesis(options, records, design, speed, tuning, game) if text else None
     writing, comparison = synthesis.seconds + synthesis.echo_seconds if synthesis else 0, design.comparison

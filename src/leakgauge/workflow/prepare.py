@@ -1,8 +1,8 @@
 """From the records as read to a private session. All that can fail without the data fails here."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from heapq import nsmallest
 from pathlib import Path
@@ -13,7 +13,8 @@ from leakgauge.errors import LeakgaugeError
 from leakgauge.methods import checks, cost, queries
 from leakgauge.methods.design import budget_of
 from leakgauge.methods.setup import Setup, open_setup
-from leakgauge.models.encode import Example, encode
+from leakgauge.models.base import Base
+from leakgauge.models.encode import Example, Units, encode, fingerprint
 from leakgauge.options import Gated, Spending, Synthesis
 from leakgauge.privacy.census import LEAST_UNITS, Census
 from leakgauge.privacy.noised import Declared, Public
@@ -24,8 +25,9 @@ from leakgauge.session.folder import Key, is_run_folder, open_run
 from leakgauge.session.ledger import Ledger
 from leakgauge.session.private import PrivateSession, payments
 from leakgauge.session.records import encode_units
+from leakgauge.training.recipe import Recipe
 from leakgauge.workflow import migration
-from leakgauge.workflow.read import load_general, without_collection
+from leakgauge.workflow.read import load_evaluation, load_general, without_collection
 
 _SKETCH = 16  # two files that share half of their records share one of these 998 times in 1,000
 
@@ -35,24 +37,48 @@ class Job:
     session: PrivateSession
     setup: Setup
     general: list[Example]  # on which a run measures perplexity
+    evaluation: Data | None = None  # of --eval
+    script: Key = field(default_factory=dict)  # what else the model of a user's script depends on
+
+
+@dataclass(frozen=True)
+class Script:
+    """What a user's own training script brings in place of the options."""
+
+    base: Base
+    examples: Sequence[Example]  # one for each record
+    tuner: Callable[[Path, Units, Recipe], None]
+    key: Key
 
 
 @contextmanager
-def open_job(data: Data, options: Spending, out: Path) -> Iterator[Job]:
+def open_job(data: Data, options: Spending, out: Path, script: Script | None = None) -> Iterator[Job]:
     ledger, gated = ledger_for(data, options), isinstance(options, Gated)
     budget_of(options)
     if not (options.no_privacy or is_run_folder(out)):  # an earlier run may have paid
         ledger.check(options.top_epsilon, options.delta)
-    setup, template = open_setup(options), options.template if isinstance(options, Synthesis) else None
+    setup = replace(open_setup(options, script.base), tuner=script.tuner) if script else open_setup(options)
+    template = options.template if isinstance(options, Synthesis) else None
+    if not options.no_privacy:
+        checks.refuse_mixing(setup.base.config)
     units_of = without_collection()(
-        partial(encode_units, data, setup.base, setup.max_length, options, template)
+        partial(
+            encode_units,
+            data,
+            setup.base,
+            setup.max_length,
+            options,
+            template,
+            encoded=script.examples if script else (),
+        )
     )
     records = units_of(grouping="copies" if options.no_privacy else "distinct")
     if gated and len(records.units) < LEAST_UNITS:
         raise LeakgaugeError(
             f"a run needs at least {LEAST_UNITS} {options.unit}s, and there are {len(records.units)}"
         )
-    general = _general_text(options, setup) if isinstance(options, Gated) else []
+    general = _general_text(options, setup) if isinstance(options, Gated) and not options.classifies else []
+    evaluation = load_evaluation(options)
     inputs: Key = {
         "the records": data.rows_digest,
         "the base model": setup.base.identity,
@@ -60,6 +86,7 @@ def open_job(data: Data, options: Spending, out: Path) -> Iterator[Job]:
         "--max-length": setup.max_length,
         "--max-chunks": options.max_chunks,
         "--template": template,
+        "the tokens": fingerprint(records.units) if script else None,
     }
     with open_run(out) as folder:
         for line in wording.data_lines(records.summary):
@@ -78,7 +105,7 @@ def open_job(data: Data, options: Spending, out: Path) -> Iterator[Job]:
                     migration.resume(folder, setup, options, units_of(grouping="rows"), inputs, ledger)
                     or session
                 )
-        yield Job(session, setup, general)
+        yield Job(session, setup, general, evaluation, script.key if script else {})
 
 
 def ledger_for(data: Data, options: Spending) -> Ledger:
@@ -107,7 +134,7 @@ def scheduled[T: Spending](job: Job, options: T, counts: Census) -> T:
 
 
 def base_model(setup: Setup) -> Declared[BaseModel]:
-    return Declared(BaseModel(setup.base.name, setup.base.revision, setup.base.commit))
+    return Declared(BaseModel(setup.base.name, setup.base.revision, setup.base.commit, setup.base.quantize))
 
 
 def _general_text(options: Gated, setup: Setup) -> list[Example]:

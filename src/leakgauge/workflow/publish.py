@@ -32,8 +32,9 @@ def publish(folder: RunFolder, release: Release) -> str | None:
             _copy_model(trained.folder, stage / "model", base)
             model_digest = storage.digest_folder(stage / "model")
         product = storage.digests(stage)
-        named = {"name": base.name, "revision": base.revision}
-        statement = Statement(storage.FORMAT_VERSION, evidence.guarantee, rung, named, model_digest)
+        statement = Statement(
+            storage.FORMAT_VERSION, evidence.guarantee, rung, evidence.implementation.named_base, model_digest
+        )
         storage.write_json(stage / "guarantee.json", statement)
         storage.write_json(stage / "report.json", evidence)
         storage.write_json(stage / "report.schema.json", schema())

@@ -16,7 +16,7 @@ from leakgauge.data.shapes import Data, load_records
 from leakgauge.data.table import column_key
 from leakgauge.data.write import MAX_SHEET_ROWS
 from leakgauge.errors import LeakgaugeError, UsageError
-from leakgauge.options import Gated, Reading, Spending, Synthesis
+from leakgauge.options import Gated, Reading, Run, Spending, Synthesis
 from leakgauge.progress import log
 from leakgauge.workflow.audits.game import Outline, outline
 
@@ -43,6 +43,12 @@ def to_spend_on(source: Source, options: Spending, label: str | None = None) -> 
     data = load(source, options, label)
     if isinstance(options, Synthesis) and options.columns:
         data = data.releasing(options.columns, [column_key(name) for name in (options.user, label) if name])
+    if options.classifies and len(set(getattr(options, "labels", ()) or data.labels or ()) - {""}) < 2:
+        raise UsageError(f"a classifier needs at least two labels, and {label!r} or --labels has fewer")
+    for name in (
+        sorted(set(options.labels) - set(data.labels)) if isinstance(options, Run) and data.labels else ()
+    ):
+        log.warning("No record has the label %r. Labels match exactly, in letter case too.", name)
     if data.person_column and not (options.record_level or options.no_privacy):
         name = data.person_column[:40]
         raise UsageError(
@@ -72,6 +78,19 @@ def load_general(options: Gated) -> Data:
     return load_records(source, hints=Hints(options.encoding))
 
 
+def load_like(source: Path, options: Spending) -> Data:
+    """Another file in the data's shape. It need not say whose its records are."""
+    label = options.label if isinstance(options, Run) and options.classifies else None
+    return load(source, options.model_copy(update={"user": None}), label)
+
+
+def load_evaluation(options: Spending) -> Data | None:
+    data = load_like(options.eval, options) if options.eval else None
+    if data and len(data.records) < 2:
+        raise LeakgaugeError("--eval needs at least two records")
+    return data
+
+
 def check_synthesis(data: Data, options: Synthesis) -> Outline | None:
     if data.format.header and not options.text_columns and not is_usual_name(name := data.columns[0]):
         raise UsageError(
@@ -80,8 +99,6 @@ def check_synthesis(data: Data, options: Synthesis) -> Outline | None:
         )
     if data.format.suffix == ".xlsx" and (options.count or 0) > MAX_SHEET_ROWS:
         raise UsageError(f"a worksheet holds {MAX_SHEET_ROWS:,} records at most; lower --count")
-    for label in sorted(set(options.labels) - set(data.labels or ())):
-        log.warning("No record has the label %r. Labels match exactly, in letter case too.", label)
     return outline(data.labelled(), options) if options.echo else None
 
 

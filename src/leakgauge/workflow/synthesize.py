@@ -14,8 +14,8 @@ from leakgauge.data.shapes import Data
 from leakgauge.data.synthetic import Layout, layout_of, write_synthetic
 from leakgauge.methods import checks, design, generation, tuning
 from leakgauge.methods.scoring import Tuned
-from leakgauge.models.classify import tuned_classifier
 from leakgauge.models.embed import load_encoder
+from leakgauge.models.utility_classifier import tuned_classifier
 from leakgauge.options import Synthesis
 from leakgauge.progress import log
 from leakgauge.release.contents import Text

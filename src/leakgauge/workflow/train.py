@@ -7,8 +7,9 @@ from leakgauge.methods import design, queries, tuning
 from leakgauge.options import Spending
 from leakgauge.privacy.noised import Declared
 from leakgauge.release.contents import Release
-from leakgauge.release.policy import policy_of, store_policy
+from leakgauge.release.policy import store_policy
 from leakgauge.reporting.run_results import TrainResult
+from leakgauge.workflow.evaluate import evaluate
 from leakgauge.workflow.prepare import base_model, census, open_job, scheduled
 from leakgauge.workflow.publish import publish
 
@@ -30,9 +31,17 @@ def train_model(data: Data, options: Spending, out: Path) -> TrainResult:
                     options, design.design_training(scheduled(job, options, counts), counts)
                 )
                 guarantee = session.pay(charge).value.guarantee
-            specification = store_policy(folder, policy_of(options, text=False))
+            specification = store_policy(folder, options, text=False)
             model = session.spend(queries.model(folder, setup, charge, 0))
             publish(folder, Release(specification, Declared(guarantee), base_model(setup), (model,)))
             trained, path, spent = model.value, folder.release / "model", session.ledger.spent()
         log = tuning.read_log(trained.folder.parent)
-        return TrainResult(path, guarantee, log.tokens_per_second, session.confidential().summary, log, spent)
+        return TrainResult(
+            path,
+            guarantee,
+            log.tokens_per_second,
+            session.confidential().summary,
+            log,
+            spent,
+            evaluate(job, trained),
+        )

@@ -37,7 +37,7 @@ def attack_scores(found: Statistics, units: Units, reader: Reader) -> dict[str, 
 
 
 def _wording_scores(wording: Wording, corpus: Corpus) -> dict[str, Floats]:
-    sets, paired = wording.sets(corpus.tokens), wording.steered[: len(wording.followers) - 2]
+    sets, paired = wording.sets(corpus.tokens), wording.steered[: wording.paired]
     own = features.by_condition(sets, corpus.conditions, len(wording.rates))
     pairs = at_norm_one(features.token_pairs(corpus.tokens, paired, len(wording.weights)))
     lengths = features.lengths(corpus, len(wording.lengths))[:, wording.lengths.shape[1] :]

@@ -10,9 +10,9 @@ from leakgauge.methods.synthesis import table
 from leakgauge.methods.synthesis.columns import KEYS_A_CELL
 from leakgauge.options import Synthesis
 from leakgauge.privacy import accounting
-from leakgauge.privacy.budget import Budget, key_threshold
+from leakgauge.privacy.budget import KEY_DELTA, Budget
 from leakgauge.privacy.census import Census
-from leakgauge.privacy.plan import MAX_NOISE, MIN_NOISE, Event, GaugePlan, LabelPlan, Spend
+from leakgauge.privacy.plan import GaugePlan
 
 # Factors on the noise of the statistics that tell most of single units. More noise costs no privacy.
 BLURS = (1.0, 1.35, 1.9, 3.0)
@@ -22,7 +22,6 @@ _AUDITED_MEMBERS, _MOST_HELD_OUT = (
     3000,
 )  # these attacks are cheap, so more units can narrow their bounds
 _GAUGE_SHARES = 0.12, 0.3  # the most of the squared signal, with a measured and with a proved limit
-_KEY_DELTA = 0.05  # of delta, for each threshold
 # Of the squared signal that the gauges leave, among the statistics that the options call for.
 WORDING = {"tokens": 7.0, "tokens by label": 50, "token pairs": 11, "lengths": 2}
 _COLUMNS = {"column values": 8.0, "column ranges": 4, "columns": 3, "choice of pairs": 3} | {
@@ -44,7 +43,7 @@ def design_text(options: Synthesis, census: Census, embedded: bool) -> Design:
     floors, (epsilon, delta) = design.floors(units, *rates, budget), budget.rest
     # With a ladder the user has given the models their epsilons, and the rest should add little to them.
     signal = 1 / accounting.gaussian_noise(
-        epsilon * (0.5 if options.ladder else 0.997), delta * (1 - 2 * _KEY_DELTA)
+        epsilon * (0.5 if options.ladder else 0.997), delta * (1 - 2 * KEY_DELTA)
     )
 
     def gauges_for(blurs: int, factor: float, share: float) -> GaugePlan:
@@ -82,18 +81,5 @@ def _with_statistics(
         "choice of pairs": table.ROUNDS,
         "accuracy": rungs,
     }
-    lone, spends = budget.delta * _KEY_DELTA * 0.99, {}
-    for name, share in shares.items():
-        count = steps.get(name, 1)
-        noise = min(
-            max(math.sqrt(count * sum(shares.values()) / share / squared_signal), MIN_NOISE), MAX_NOISE
-        )
-        selects = name == "column values" or (name == "labels" and not options.labels)
-        spends[name] = Spend(
-            name, Event(1.0, noise, count), None, key_threshold(noise, count, lone) if selects else None
-        )
-    if not (votes := spends.pop("labels", None)):
-        return replace(budget, statistics=tuple(spends.values()))
-    alone = accounting.gaussian_epsilon(votes.event, budget.delta)
-    labels = LabelPlan(alone, budget.delta, votes.event.noise_multiplier, votes.threshold, composed=True)
-    return replace(budget, labels=labels, statistics=tuple(spends.values()))
+    parts = {name: share / sum(shares.values()) * squared_signal for name, share in shares.items()}
+    return budget.with_statistics(parts, steps, {"column values", *["labels"] * (not options.labels)})

@@ -14,6 +14,7 @@ from scipy import special
 from torch import Tensor
 
 from leakgauge.methods.synthesis.features import Floats, Ints, places
+from leakgauge.methods.synthesis.naming import Phrase, press
 from leakgauge.methods.synthesis.voice import Voice
 from leakgauge.methods.synthesis.wording import Wording
 
@@ -30,22 +31,20 @@ class Steering:
         """`column_of` gives each condition's column. `topics` holds fixed biases, [tokens, labels]."""
         self.wording, self.topics, self.sharpness = wording, topics, voice.sharpness
         self.end, self.breaks = voice.end, voice.breaks
-        self.banned = np.setdiff1d(voice.banned, [*wording.steered[: len(wording.followers) - 2], voice.end])
+        self.banned = np.setdiff1d(voice.banned, [*wording.steered[: wording.paired], voice.end])
         self.rates, self.certainty = (
             torch.tensor(wording.rates).float(),
             torch.tensor(wording.certainty).float(),
         )
         shares = (column_of[:, None] == column_of) * wording.shares
         self._column_mean = torch.tensor(shares / shares.sum(1, keepdims=True)).float()
-        # Several columns close the same gap, and each one's words must win against all the others'.
-        several = len(set(column_of)) > 1
-        self._step, self.most = 0.6 if several else 1.0, 2 * _MOST_BIAS if several else _MOST_BIAS
+        self._step = 0.6 if len(set(column_of)) > 1 else 1.0  # several columns close the same gap
         self.common = torch.zeros(len(wording.steered))
         self.own = (self.rates / (self._column_mean @ self.rates)).log()
         self.followers = torch.tensor(wording.followers).float()
         self.pairs = torch.zeros_like(self.followers)
         self.end_bias = self.repeat_bias = 0.0
-        self.paired = len(self.followers) - 2
+        self.paired = wording.paired
         self.place = places(wording.steered, len(wording.weights))
         # What the writer would have done without these biases, and the records or tokens that showed it.
         self.unbiased, self.records = torch.zeros_like(self.rates), torch.zeros(len(self.rates), 1)
@@ -72,13 +71,18 @@ class SteeredBatch:
     """Steers some rows as they are written, and tells the steering what it saw."""
 
     def __init__(
-        self, steering: Steering, conditions: Ints, lengths: Ints, draw: Callable[[Tensor], Tensor]
+        self,
+        steering: Steering,
+        conditions: Ints,
+        lengths: Ints,
+        draw: Callable[[Tensor], Tensor],
+        owed: Sequence[list[Phrase]],
     ) -> None:
+        """`owed` holds the values that each row is to name."""
+        self._owed = owed
         self._draw, self._phrases = draw, [defaultdict[tuple[int, ...], set[int]](set) for _ in lengths]
         self._steering, self._conditions, self._lengths = steering, torch.from_numpy(conditions), lengths
-        self._bias = (steering.common + steering.own[self._conditions].sum(1)).clamp(
-            -steering.most, steering.most
-        )
+        self._bias = (steering.common + steering.own[self._conditions].sum(1)).clamp(-_MOST_BIAS, _MOST_BIAS)
         self._wanted = steering.own[self._conditions].sum(1).clamp(0, 1)
         self._unwritten = torch.ones(len(lengths), len(steering.common) + 1)
         self._chances = torch.zeros_like(self._bias)
@@ -96,10 +100,10 @@ class SteeredBatch:
         late = torch.from_numpy(-np.log(np.maximum(1 - sizes / self._lengths[rows], 0.2)) - 1).float()[
             :, None
         ]
-        bias = torch.minimum(self._bias[rows] + late * self._wanted[rows], steering.most * unwritten)
+        bias = torch.minimum(self._bias[rows] + late * self._wanted[rows], _MOST_BIAS * unwritten)
         bias += steering.repeat_bias * (1 - unwritten)
         pairs = steering.pairs[leader]
-        bias[:, :paired] += torch.minimum(pairs[:, :paired], steering.most * unwritten[:, :paired] + 1)
+        bias[:, :paired] += torch.minimum(pairs[:, :paired], _MOST_BIAS * unwritten[:, :paired] + 1)
         ramp = torch.from_numpy(_END_SLOPE * np.log((sizes + 1e-30) / self._lengths[rows])).float()
         by_token, device = logits.T[: len(steering.place)], logits.device  # a head may have spare rows
         by_token[steering.end] = by_token[steering.breaks].logsumexp(0)
@@ -116,10 +120,13 @@ class SteeredBatch:
         by_token[steering.end] = ending
         copied = self._copies(rows, written)
         by_token[copied[:, 0], copied[:, 1]] -= _REPEATED_PHRASE
+        for column, row in enumerate(rows):
+            if self._owed[row]:
+                press(by_token[:, column], self._owed[row], written[column], self._lengths[row], steering.end)
         total = by_token.logsumexp(0)
         chances = (by_token[steering.wording.steered] - total).exp().T.cpu()
         self._chances[rows] += chances * unwritten
-        ends = (ending - total).exp().cpu()[:, None]
+        ends = (by_token[steering.end] - total).exp().cpu()[:, None]
         followed = (
             torch.cat([chances[:, :paired] / steering.common[:paired].exp(), ends, ends], 1) / pairs.exp()
         )
@@ -164,6 +171,6 @@ class SteeredBatch:
             steering.unbiased.index_add_(
                 0,
                 own,
-                expected / (steering.common + steering.own[own]).clamp(-steering.most, steering.most).exp(),
+                expected / (steering.common + steering.own[own]).clamp(-_MOST_BIAS, _MOST_BIAS).exp(),
             )
             steering.records.index_add_(0, own, torch.ones(len(own), 1))

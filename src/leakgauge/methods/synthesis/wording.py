@@ -31,6 +31,10 @@ class Wording:
     lengths: Floats  # [labels, bins]
 
     @property
+    def paired(self) -> int:
+        return len(self.followers) - 2
+
+    @property
     def lift(self) -> Floats:
         """[conditions, steered]: the log of a token's rate over its rate among all records."""
         lift: Floats = np.log(self.rates * self.shares.sum() / (self.shares @ self.rates))

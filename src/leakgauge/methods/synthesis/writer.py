@@ -16,6 +16,7 @@ from leakgauge.methods.scoring import Tuned
 from leakgauge.methods.setup import Setup
 from leakgauge.methods.synthesis import table
 from leakgauge.methods.synthesis.features import LENGTH_EDGES, Ints
+from leakgauge.methods.synthesis.naming import Naming
 from leakgauge.methods.synthesis.pool import Pool
 from leakgauge.methods.synthesis.statistics import Reader, Statistics
 from leakgauge.methods.synthesis.steering import SteeredBatch, Steering
@@ -87,9 +88,8 @@ def write(generator: Generator, count: int, seed: int) -> Written:
     with fastest_products(model), progress.bar("writing", total, "text") as bar:
 
         def add(drawn: Ints) -> None:
-            left = max(total - int(pool.drawn.sum()), 0)
             pool.add(drawn, *writer.round(kinds[drawn], setup.max_length))
-            bar.update(min(len(drawn), left))
+            bar.update(min(int(pool.drawn.sum()), total) - bar.n)
 
         for rows in _WARM_UP:
             writer.round(kinds[random.choice(len(kinds), rows, p=wanted / count)], _WARM_UP_TOKENS)
@@ -141,6 +141,7 @@ class _Writer:
         self._steering = Steering(
             generator.statistics.wording, column_of, voice, _topics(generator, model.device)
         )
+        self._naming = Naming(domain, generator.statistics.wording, voice)
         self._prompt = cache(lambda *codes: voice.prompt(*domain.words(codes)))
         coins = torch.Generator(model.device).manual_seed(int(random.integers(2**62)))
         self._draw = partial(draw, decoding=generator.decoding, generator=coins)
@@ -176,10 +177,9 @@ class _Writer:
         )
         limits, tokens = (1.5 * lengths).astype(np.int64) + 8, dict[int, Ints]()
         for rows in micro_batches((limits + max(map(len, prompts))).tolist(), cache_tokens(self._model)):
-            own, batch = (
-                [prompts[row] for row in rows],
-                SteeredBatch(self._steering, conditions[rows], lengths[rows], self._draw),
-            )
+            own = [prompts[row] for row in rows]
+            owed = self._naming.drawn(conditions[rows, : None if observed else 1], self._random)
+            batch = SteeredBatch(self._steering, conditions[rows], lengths[rows], self._draw, owed)
             limit = min(int(limits[rows].max()), room - max(map(len, own)))
             drawn = [
                 np.array(each, np.int64)
@@ -187,5 +187,6 @@ class _Writer:
             ]
             if observed:
                 batch.finish(drawn)
+                self._naming.observe(drawn)
             tokens |= dict(zip(rows, drawn, strict=True))
         return [tokens[row] for row in range(len(prompts))]

@@ -2,53 +2,69 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from leakgauge.models.logits import softmax_
-from leakgauge.models.products import wide_linear
+from leakgauge.models.products import running, wide_linear
+from leakgauge.models.tasks import CLASSIFY, task_of
 from leakgauge.privacy import ghost
 from leakgauge.privacy.ghost import GhostGradients, Layout, Outer, ParameterGradients
-from leakgauge.training.gradients.hooks import Trace, Uses, hooked
+from leakgauge.training.gradients.hooks import Trace, Uses, hooked, products_in
 from leakgauge.training.gradients.packing import packed_attention, packed_hidden_states
+from leakgauge.training.gradients.rows import traced_rows
 from leakgauge.training.gradients.units import Unit, length
 from leakgauge.training.weights import Trainable
 
-_HEAD_ROWS = {"cpu": 128, "cuda": 1024}
+
+def head_rows(device: torch.device) -> int:
+    """The tokens whose logits are held at once."""
+    return 128 if device.type == "cpu" else 1024
 
 
 def fast_gradients(
-    trainable: Trainable, batch: Sequence[Unit], bf16: bool, shape: int | None = None
+    trainable: Trainable,
+    batch: Sequence[Unit],
+    bf16: bool,
+    shape: int | None = None,
+    losses: list[Tensor] | None = None,
 ) -> GhostGradients:
     """The gradient of each unit's loss. Trust it only on a model that passed the self-check.
 
-    With a `shape`, the batch is filled up to that many tokens.
+    With a `shape`, the batch is filled up to that many tokens. The sum of its losses is appended to `losses`.
     """
-    uses = traced(trainable, batch, bf16, shape).uses
+    trace = traced(trainable, batch, bf16, shape)
+    if losses is not None:
+        losses.append(trace.loss)
     with torch.no_grad():
         return GhostGradients(
-            _by_parameter(trainable, uses), ghost.BF16_MARGIN if bf16 else ghost.FP32_MARGIN
+            _by_parameter(trainable, trace.uses), ghost.BF16_MARGIN if bf16 else ghost.FP32_MARGIN
         )
 
 
 def traced(trainable: Trainable, batch: Sequence[Unit], bf16: bool, shape: int | None) -> Trace:
+    if task_of(trainable.network) is CLASSIFY:
+        return traced_rows(trainable, batch, bf16, shape)
     network, chunks = trainable.network, [chunk.inputs for unit in batch for chunk in unit]
     layout = Layout([length(unit) for unit in batch], network.device, shape)
     with packed_attention(network), hooked(network.base_model, layout, trainable.recompute) as trace:
-        # Inside another autocast context, its cache would keep the first step's weights.
-        with torch.autocast(network.device.type, torch.bfloat16, bf16, cache_enabled=False):
-            hidden = packed_hidden_states(network, chunks, shape - len(layout.unit) if shape else 0)
+        body = partial(packed_hidden_states, network, chunks, shape - len(layout.unit) if shape else 0)
+        with products_in(network, bf16), running(network, body):  # called so, it gathers any shards
+            hidden = network()
         with torch.no_grad():
-            hidden_gradient, trace.uses = _head(network.get_output_embeddings(), hidden, batch, bf16, shape)
+            hidden_gradient, trace.uses, trace.loss = _head(
+                network.get_output_embeddings(), hidden, batch, bf16, shape
+            )
         torch.autograd.grad([hidden], [trace.anchor], [hidden_gradient], allow_unused=True)
     return trace
 
 
 def _head(
     head: torch.nn.Linear, hidden: Tensor, batch: Sequence[Unit], bf16: bool, shape: int | None
-) -> tuple[Tensor, Uses]:
+) -> tuple[Tensor, Uses, Tensor]:
     """Cross-entropy's gradient, softmax minus one-hot, computed in place at scored positions only."""
     device, chunks = hidden.device, [chunk for unit in batch for chunk in unit]
     rows = torch.from_numpy(np.flatnonzero(np.concatenate([c.scored[1:] for c in chunks]))).to(device)
@@ -60,14 +76,16 @@ def _head(
         # Softmax ignores a shift. Without one, bf16 rounds GPT-2's logits (near -100) by up to 0.25.
         weight = torch.sub(weight, weight.mean(0), out=torch.empty_like(weight, dtype=torch.bfloat16))
     # Blocks of a fixed size, since the number of scored tokens follows the whole batch.
-    size = min(_HEAD_ROWS[device.type], shape) if shape else len(rows)
-    gradient, kept = torch.zeros_like(hidden), None
+    size = min(head_rows(device), shape) if shape else len(rows)
+    gradient, kept, chances = torch.zeros_like(hidden), None, []
     for start in range(0, len(rows), size):
         own = slice(start, start + size)
         count = len(rows[own])
         block = torch.nn.functional.pad(inputs[own], (0, 0, 0, size - count)).to(weight.dtype)
         errors = softmax_(wide_linear(weight, head.bias, block))
-        errors[torch.arange(count, device=device), targets[own]] -= 1
+        right = torch.arange(count, device=device), targets[own]
+        chances.append(errors[right])
+        errors[right] = chances[-1] - 1
         gradient[rows[own]] = ((errors @ weight)[:count] * share[own]).to(hidden.dtype)
         if head.weight.requires_grad and count == len(rows):
             kept = errors[:count]
@@ -80,7 +98,7 @@ def _head(
         uses.append((head.weight, Outer(layout, kept, (inputs * share).to(kept.dtype))))
         if head.bias is not None:
             uses.append((head.bias, layout.sum(kept * share)))
-    return gradient, uses
+    return gradient, uses, -(torch.cat(chances).float().clamp(min=1e-30).log() * share[:, 0]).sum()
 
 
 def _rows_like(block: Tensor, rows: int) -> Tensor:

@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 
 import torch
-from peft.tuners.lora import Linear as LoraLinear
+from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
 from leakgauge.models.products import running
+from leakgauge.models.weight_types import autocasts
 from leakgauge.privacy.ghost import Layout, Outer, compact
 
 Uses = list[tuple[Tensor, Outer | Tensor]]  # a parameter, and its use or its [units, size] gradients
@@ -45,17 +46,26 @@ class Trace:
     anchor: Tensor
     uses: Uses
     last_gradient: Tensor  # [tokens, ...] at the layer that was reached last, so all rounding shows in it
+    loss: Tensor  # summed over the units
+
+
+def products_in(network: Any, bf16: bool) -> torch.autocast:
+    # Inside another autocast context, its cache would keep the first step's weights.
+    kind = "cuda" if network.device.type == "cuda" else "cpu"
+    return torch.autocast(kind, torch.bfloat16, bf16, cache_enabled=False)
 
 
 @contextmanager
-def hooked(body: nn.Module, layout: Layout, recompute: bool) -> Iterator[Trace]:
+def hooked(body: nn.Module, layout: Layout, recompute: bool, pooled: Layout | None = None) -> Iterator[Trace]:
+    """`pooled` is the layout of a classifier's last layers, which see one row for each record."""
     anchor = torch.zeros((), device=layout.unit.device, requires_grad=True)
-    trace = Trace(anchor, [], anchor)
+    trace = Trace(anchor, [], anchor, anchor)
 
     def record(layer: nn.Module, adapter: bool, x: Tensor, gradient: Tensor) -> None:
-        x, gradient = (_without_filler(layer, layout, each) for each in (x, gradient))
+        own = pooled if pooled and gradient.shape[:-1].numel() == pooled.shape else layout
+        x, gradient = (_without_filler(layer, own, each) for each in (x, gradient))
         trace.last_gradient = gradient
-        for parameter, use in layer_uses(layer, layout, x, gradient):
+        for parameter, use in layer_uses(layer, own, x, gradient):
             # An adapter is tied to nothing, so its factors can go as soon as its small gradients are formed.
             formed = compact([use]) if adapter and isinstance(use, Outer) else None
             trace.uses.append((parameter, formed if isinstance(formed, Tensor) else use))
@@ -69,7 +79,7 @@ def hooked(body: nn.Module, layout: Layout, recompute: bool) -> Iterator[Trace]:
         layers = [body]
         while layers:
             layer = layers.pop()
-            if isinstance(layer, LoraLinear):
+            if isinstance(layer, LoraLayer) and isinstance(layer.base_layer, nn.Linear | Conv1D):
                 stack.enter_context(
                     running(layer, partial(_lora_forward, layer, partial(hook, adapter=True)))
                 )
@@ -80,25 +90,37 @@ def hooked(body: nn.Module, layout: Layout, recompute: bool) -> Iterator[Trace]:
             layers.extend(layer.children())
             if any(p.requires_grad for p in layer.parameters(recurse=False)):
                 stack.enter_context(layer.register_forward_hook(hook))
+                if pooled and isinstance(layer, nn.Embedding):  # the rows would share one lookup of positions
+                    stack.enter_context(layer.register_forward_pre_hook(partial(_for_each_row, pooled.shape)))
         yield trace
+
+
+def _for_each_row(rows: int | None, _: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
+    return args[0].expand(rows or -1, -1)
 
 
 def _without_filler(layer: nn.Module, layout: Layout, x: Tensor) -> Tensor:
     tokens = len(layout.unit)
-    if (layout.shape or tokens) not in x.shape[:2]:
+    if (layout.shape or tokens) not in (len(x), x.shape[:2].numel()):
         raise Unsupported(f"{type(layer).__name__} does not see one row for each token")
-    return (x if len(x) == (layout.shape or tokens) else x[0])[:tokens]
+    return (x if len(x) == (layout.shape or tokens) else x.flatten(0, 1))[:tokens]
 
 
 def _lora_forward(layer: Any, hook: Callable[..., Tensor], x: Tensor) -> Tensor:
     """PEFT's forward pass, with the update added inside its product and not in two further passes."""
-    down, up, scaling = layer.lora_A["default"], layer.lora_B["default"], layer.scaling["default"]
+    (name,) = layer.active_adapters
+    if layer.lora_variant:
+        raise Unsupported("this kind of adapter has no fast gradient")
+    down, up, scaling = layer.lora_A[name], layer.lora_B[name], layer.scaling[name]
     rows = x.flatten(0, -2)
-    if torch.is_autocast_enabled(x.device.type):
+    if autocasts(x):
         rows = rows.bfloat16()  # once, for both products and the hook
     low = hook(down, (rows,), down(rows)) * scaling
     base = layer.base_layer
-    output = nn.functional.linear(rows, base.weight.T if layer.fan_in_fan_out else base.weight, base.bias)
+    if isinstance(base, Conv1D):
+        output = nn.functional.linear(rows, base.weight.T, base.bias)
+    else:  # bitsandbytes returns a view, which must not be written to
+        output = base(rows) if base.weight.is_floating_point() else base(rows).clone()
     output.addmm_(low, up.weight.T.contiguous().to(low.dtype))
     return hook(up, (low,), output).view(*x.shape[:-1], -1)
 

@@ -15,6 +15,7 @@ from leakgauge.errors import LeakgaugeError, first_line
 from leakgauge.models.batching import token_budget
 from leakgauge.models.encode import Example
 from leakgauge.models.products import training_products
+from leakgauge.models.tasks import GENERATE, task_of
 from leakgauge.privacy.ghost import GhostGradients
 from leakgauge.privacy.mechanism import clipped_sum
 from leakgauge.training.gradients.exact import exact_gradients
@@ -22,7 +23,7 @@ from leakgauge.training.gradients.fast import fast_gradients
 from leakgauge.training.gradients.hooks import Unsupported
 from leakgauge.training.gradients.packing import attention_window
 from leakgauge.training.gradients.shapes import with_shapes
-from leakgauge.training.gradients.units import Unit, length, unit_of
+from leakgauge.training.gradients.units import Chunk, Unit, length, unit_of
 from leakgauge.training.recipe import Precision, SelfCheck
 from leakgauge.training.weights import Trainable, frozen_in
 
@@ -48,7 +49,8 @@ def self_check(
     """`budget` is the tokens in a fixed shape. Ordinary training needs none."""
     with _nonzero_adapters(trainable):
         try:
-            if (window := attention_window(trainable.network)) and window < max_length:
+            window = attention_window(trainable.network) if task_of(trainable.network) is GENERATE else None
+            if window and window < max_length:
                 raise Unsupported(f"--max-length is above the model's attention window of {window}")
             check = _compare(trainable, probes, bf16=False)
         # An architecture that the fast path does not know can fail in any way; none of them is fatal.
@@ -114,10 +116,14 @@ def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> Sel
     if not norm_error <= fast.margin / 4:
         raise Unsupported(f"the fast norms are off by {norm_error:.1e}")
     # With the same shapes, the middle record must not notice that its neighbours' words changed.
-    others = [[replace(c, ids=np.roll(c.ids, 0 if i == 1 else 2)) for c in u] for i, u in enumerate(units)]
+    others = [[c if i == 1 else _reworded(c) for c in unit] for i, unit in enumerate(units)]
     if not abs(float(measure(others)[1][1] / norms[1]) - 1) <= 1e-5:
         raise Unsupported("records in one batch influence each other")
     return SelfCheck("fast", "bf16" if bf16 else "fp32", gradient_error, norm_error)
+
+
+def _reworded(chunk: Chunk) -> Chunk:
+    return replace(chunk, ids=np.append(np.roll(chunk.inputs, 1), chunk.ids[-1]))
 
 
 def _covered(exact: GhostGradients, fast: GhostGradients) -> GhostGradients:

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 
 from leakgauge.models.batching import LONGEST_SHARED
+from leakgauge.models.embed import widest_shared
 from leakgauge.models.encode import Example
 from leakgauge.models.products import training_products
+from leakgauge.models.tasks import CLASSIFY, has_experts, labelled_example, task_of
 from leakgauge.training.gradients.fast import traced
-from leakgauge.training.gradients.units import Unit, length, unit_of
+from leakgauge.training.gradients.rows import WIDTHS
+from leakgauge.training.gradients.units import Batch, Unit, length, unit_of
 from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.weights import Trainable
 
-Batch = tuple[list[int], int | None]  # units, and the tokens that they are filled up to
 _SMALL_SHAPE = 3  # times fewer tokens, for what is left of a step
 
 
@@ -58,11 +60,18 @@ def with_shapes(
     trainable: Trainable, check: SelfCheck, probe: Example, budget: int, window: int
 ) -> SelfCheck:
     """Tries copies of public text in every place of a batch, and then in other company."""
+    if has_experts(trainable.network):
+        return replace(
+            check, note="experts compute on the tokens of a whole batch, so each record goes alone"
+        )
     # A thread rounds the last few numbers of its share otherwise, unless the shares are whole vectors.
     usual, even = torch.get_num_threads(), 1 << torch.get_num_threads().bit_length() - 1
     for threads in (None, even) if even < usual and trainable.network.device.type == "cpu" else (None,):
         with on_threads(threads), training_products(trainable.network):
-            if shapes := _steady_shapes(trainable, check.precision == "bf16", probe, budget, window):
+            if task_of(trainable.network) is CLASSIFY:
+                if counts := _steady_rows(trainable, check.precision == "bf16", probe, budget):
+                    return replace(check, row_counts=counts, threads=threads)
+            elif shapes := _steady_shapes(trainable, check.precision == "bf16", probe, budget, window):
                 return replace(check, batch_shapes=shapes, threads=threads)
     return replace(check, note="records round differently by their place in a batch, so each goes alone")
 
@@ -90,3 +99,22 @@ def _steady_shapes(
         if all(map(torch.equal, rows([unit(1, 2), long, short], shapes[-1])[:0:-1], first)):
             return shapes
     return ()
+
+
+def _steady_rows(trainable: Trainable, bf16: bool, probe: Example, budget: int) -> dict[int, tuple[int, ...]]:
+    def unit(tokens: int, label: int) -> Unit:
+        return unit_of([labelled_example(np.resize(probe.inputs, tokens).tolist(), label)])
+
+    def rows(batch: Sequence[Unit], shape: int) -> torch.Tensor:
+        gradient = traced(trainable, batch, bf16, shape).last_gradient
+        return gradient.reshape(len(batch), -1)
+
+    counts: dict[int, tuple[int, ...]] = {}
+    for width in (each for each in WIDTHS if each <= min(widest_shared(trainable.network), budget // 2)):
+        own, most = unit(width - 1, 0), budget // width
+        first = rows([own] * most, most * width)
+        if (first == first[0]).all():
+            few = most // _SMALL_SHAPE
+            alike = few > 1 and torch.equal(rows([unit(width - 2, 1), own], few * width)[1], first[0])
+            counts[width] = (most, few) if alike else (most,)
+    return counts

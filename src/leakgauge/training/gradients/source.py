@@ -1,22 +1,26 @@
 """Per-unit gradients in micro-batches, on the path that the self-check chose."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 from torch import Tensor
 
 from leakgauge.models.batching import token_budget
 from leakgauge.models.encode import Example
 from leakgauge.models.products import training_products
+from leakgauge.models.tasks import CLASSIFY, task_of
 from leakgauge.privacy.ghost import GhostGradients
 from leakgauge.privacy.mechanism import Draws
 from leakgauge.training.gradients.exact import exact_gradients, summed
 from leakgauge.training.gradients.fast import fast_gradients
+from leakgauge.training.gradients.rows import WIDTHS, in_rows
 from leakgauge.training.gradients.shapes import on_threads, packed
 from leakgauge.training.gradients.units import Unit, length, split, unit_of
 from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.weights import Trainable
+
+Work = tuple[Sequence[Unit], int | None]  # a batch's units, and its shape
 
 
 class Gradients:
@@ -29,35 +33,59 @@ class Gradients:
         private: bool = True,
     ) -> None:
         """`users` holds each privacy unit's records. Without privacy, a batch may have any shape."""
-        self.trainable, self.new_gradient = trainable, trainable.new_gradient
-        self.spans: Mapping[Tensor, slice] = trainable.spans
+        self.trainable, self.check, self._private = trainable, check, private
         self.sizes = [len(records) for records in users]
-        self.check, self._private = check, private
-        self._records = [record for records in users for record in records]
+        self.records = [record for records in users for record in records]
         self._budget = budget or token_budget(trainable.network.device)
+        self.tokens, self._losses, self._units = 0, list[Tensor](), 0
 
     def __call__(self, draws: Draws) -> Iterator[GhostGradients]:
-        units = [unit_of([self._records[index] for index in draw]) for draw in draws]
+        return map(self.compute, self.batches(draws))
+
+    def batches(self, draws: Draws) -> list[Work]:
+        self.tokens += sum(len(self.records[index].ids) for draw in draws for index in draw)
+        units, usual = (
+            [unit_of([self.records[index] for index in draw]) for draw in draws],
+            self._budget * 3 // 4,
+        )
         if self.check.path == "exact":
-            return (summed(self.trainable, (exact_gradients(self.trainable, c) for c in u)) for u in units)
-        batches = packed(
-            list(map(length, units)), self.check.batch_shapes if self._private else [self._budget * 3 // 4]
+            return [([unit], None) for unit in units]
+        if task_of(self.trainable.network) is CLASSIFY:
+            batches = in_rows(
+                units, self.check.row_counts if self._private else {w: [usual // w] for w in WIDTHS}
+            )
+        else:
+            batches = packed(list(map(length, units)), self.check.batch_shapes if self._private else [usual])
+        return [([units[i] for i in batch], shape if self._private else None) for batch, shape in batches]
+
+    def parts(self, work: Work) -> list[Sequence[Unit]]:
+        """What each pass of the model reads. A unit above the budget is alone in its batch."""
+        parts = (
+            [[chunk] for chunk in work[0][0]]
+            if self.check.path == "exact"
+            else split(work[0][0], self._budget)
         )
-        return (
-            self._fast([units[i] for i in batch], shape if self._private else None)
-            for batch, shape in batches
-        )
+        return [work[0]] if len(parts) == 1 else [[part] for part in parts]
+
+    def compute(self, work: Work, counted: bool = True) -> GhostGradients:
+        parts, losses = self.parts(work), self._losses if counted else None
+        self._units += len(work[0]) * counted
+        if self.check.path == "exact":
+            return summed(
+                self.trainable, (exact_gradients(self.trainable, unit[0], losses) for (unit,) in parts)
+            )
+        bf16 = self.check.precision == "bf16"
+        each = (fast_gradients(self.trainable, part, bf16, work[1], losses) for part in parts)
+        return next(each) if len(parts) == 1 else summed(self.trainable, each)
+
+    def mean_loss(self) -> float | None:
+        """Of the units since the last call. It is exact, and so confidential."""
+        mean = float(sum(self._losses)) / self._units if self._units else math.nan
+        self._losses, self._units = [], 0
+        return mean if math.isfinite(mean) else None
 
     @contextmanager
     def products(self) -> Iterator[None]:
         """As the self-check found them."""
         with on_threads(self.check.threads), training_products(self.trainable.network):
             yield
-
-    def tokens(self, draw: Sequence[int]) -> int:
-        return sum(len(self._records[index].ids) for index in draw)
-
-    def _fast(self, batch: Sequence[Unit], shape: int | None) -> GhostGradients:
-        compute = partial(fast_gradients, self.trainable, bf16=self.check.precision == "bf16", shape=shape)
-        parts = split(batch[0], self._budget)  # a unit above the budget is alone in its batch
-        return compute(batch) if len(parts) == 1 else summed(self.trainable, (compute([p]) for p in parts))

@@ -13,6 +13,7 @@ class Chunk(Example):
 
 
 Unit = Sequence[Chunk]
+Batch = tuple[list[int], int | None]  # units, and the tokens that they are filled up to
 
 
 def unit_of(records: Sequence[Example]) -> Unit:

@@ -52,7 +52,7 @@ def file_notes(inside: Sequence[str], outside: Sequence[str], person_column: str
 
 
 def conclude(
-    subject: Literal["model", "text"],
+    subject: Literal["model", "classifier", "text"],
     names: tuple[str, str | None],
     membership: Membership,
     member: NDArray[np.bool_],

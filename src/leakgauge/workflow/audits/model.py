@@ -19,6 +19,7 @@ from leakgauge.methods.setup import Setup
 from leakgauge.models.chat import opens_with_bos
 from leakgauge.models.encode import Example
 from leakgauge.models.stats import Passes
+from leakgauge.models.tasks import CLASSIFY
 from leakgauge.options import ModelAudit
 from leakgauge.privacy.gauges import Scores
 from leakgauge.reporting.audit_result import AuditResult
@@ -52,9 +53,8 @@ class _Audit:
         return passes
 
 
-def audit_members(model: str, members: Data, others: Data, options: ModelAudit, out: Path) -> AuditResult:
+def audit_members(target: Target, members: Data, others: Data, options: ModelAudit, out: Path) -> AuditResult:
     conclusion.check_files(members, others)
-    target = open_target(model, options.base)
     setup = target.setup(options)
     own = partial(encode_units, base=target.own, max_length=setup.max_length, options=options)
     inside, outside = (own(data, special=not target.trained_here) for data in (members, others))
@@ -78,6 +78,8 @@ def audit_canaries(model: str, root: Path, options: ModelAudit, out: Path) -> Au
     planted, path = read_planted(root)
     new = planted.kind == "new"
     target = open_target(model, options.base or (str(path / "model") if new else None))
+    if target.own.task is CLASSIFY:
+        raise LeakgaugeError("canaries test language models; give a classifier's --members and --non-members")
     setup, tokenizer = target.setup(options), target.own.tokenizer
     if new and planted.canaries[-1].secret not in tokenizer.get_added_vocab():
         raise LeakgaugeError(f"{model!r} lacks the canaries' tokens; tune it from {path / 'model'}")

@@ -14,6 +14,7 @@ from leakgauge.methods.scoring import Tuned
 from leakgauge.methods.setup import Setup, open_setup
 from leakgauge.models.base import Base, adapter_config, open_adapter, open_base
 from leakgauge.models.encode import Example
+from leakgauge.models.tasks import CLASSIFY, GENERATE
 from leakgauge.options import ModelAudit
 from leakgauge.privacy import accounting
 from leakgauge.privacy.plan import Event
@@ -58,23 +59,31 @@ class Target:
             )
 
 
-def open_target(name: str, base_name: str | None) -> Target:
+def open_target(name: str, base_name: str | None, base_needed: bool = True) -> Target:
     """`name` may also be a run folder or its release."""
     for inner in ("release/model", "model"):
         name = str(Path(name, inner)) if Path(name, inner).with_name("guarantee.json").is_file() else name
     statement, config = _statement(Path(name)), adapter_config(name)
-    whole, named = open_base(name) if config is None else None, statement.base_model if statement else {}
+    whole, named = (
+        open_base(name, task=None) if config is None else None,
+        statement.base_model if statement else {},
+    )
+    if whole and (whole.task is CLASSIFY or not base_needed):  # a classifier's base model knows no labels
+        return Target(whole, None, False, statement)
+    task = CLASSIFY if config and config.get("task_type") == "SEQ_CLS" else GENERATE
     if config and config.get("base_model_name_or_path"):
         named = {"revision": config.get("revision") or "", **named, "name": config["base_model_name_or_path"]}
     named = {"name": base_name} if base_name else named
     try:
-        base = open_base(named["name"], named.get("revision") or None) if named else None
+        base = open_base(named["name"], named.get("revision") or None, task) if named else None
     except LeakgaugeError as error:
         raise LeakgaugeError(f"--base: {error}") from error
     if statement and base and not base_name and base.revision != statement.base_model["revision"]:
         raise LeakgaugeError(
             f"{base.name!r} has changed since the model was tuned; give the original as --base"
         )
+    if base and statement:
+        base = replace(base, quantize=statement.base_model.get("quantization"))
     if whole:
         return Target(whole, base, False, statement)
     if base is None or config is None:

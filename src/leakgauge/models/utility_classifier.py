@@ -26,7 +26,7 @@ def tuned_classifier(
         optimizer = torch.optim.AdamW(model.parameters(), _RATE, weight_decay=_DECAY, fused=True)
         with progress.bar("tuning the classifier", len(rows), "record") as bar:
             for batch in torch.randperm(len(rows)).split(_BATCH):
-                logits = model(**padded(encoder, [rows[index] for index in batch])).logits
+                logits = model(**padded(model, [rows[index] for index in batch])).logits
                 torch.nn.functional.cross_entropy(
                     logits, torch.from_numpy(targets)[batch].to(device)
                 ).backward()
@@ -35,5 +35,5 @@ def tuned_classifier(
                 bar.update(len(batch))
     rows = tokenized(encoder, test, _TOKENS)
     with torch.inference_mode():
-        batches = (padded(encoder, rows[start : start + _BATCH]) for start in range(0, len(rows), _BATCH))
+        batches = (padded(model, rows[start : start + _BATCH]) for start in range(0, len(rows), _BATCH))
         return [str(labels[i]) for batch in batches for i in model.eval()(**batch).logits.argmax(1).tolist()]

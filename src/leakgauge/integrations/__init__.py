@@ -1,0 +1,1 @@
+"""leakgauge inside a user's own training script."""
