@@ -6,12 +6,15 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 import tiny
+import transformers
 
+import leakgauge
 from leakgauge import cli
 from leakgauge.commands import config
 from leakgauge.data.clinical import clinical_records
@@ -23,7 +26,7 @@ BLOCKS = {name: re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.S) for nam
 WITH_OPTIONS = [
     import_module(f"leakgauge.commands.{name.replace('-', '_')}")
     for name in cli.COMMANDS
-    if name not in ("report", "verify")
+    if name not in ("report", "verify", "sign", "ledger")
 ]
 SMALL = {"steps": 12, "batch_size": 64, "learning_rate": 0.05, "max_length": 16, "max_chunks": 1, "probes": 0}
 SMALL |= {"public_count": True, "lora_r": 16, "min_gain": 0}
@@ -41,7 +44,7 @@ def write_files():
         tables[name] = [
             {"name": f"N{i}", "mrn": i, "note": text} for i, text in enumerate(texts[index::8][:60])
         ]
-    tables["MTS-Dialog-TrainingSet"] = [{"section_text": text} for text in texts[:1500]]
+    tables |= {"tickets": tiny.tickets(600), "tested": tiny.tickets(60, 1), "public": rows[:200]}
     for name, table in tables.items():
         with Path(f"{name}.csv").open("w", newline="") as file:
             csv.writer(file).writerows([table[0], *(row.values() for row in table)])
@@ -50,10 +53,15 @@ def write_files():
 
 
 @pytest.fixture
-def small(model_folder, shared_control, monkeypatch):
+def small(model_folder, encoder_folder, shared_control, monkeypatch):
     def resolve(kind, keywords, *rest, **more):
         given = config.resolve(kind, keywords, *rest, **more).model_dump()  # as the page has them
         own = SMALL | {"model": model_folder, "encoder": "none"}
+        own |= (
+            {"model": encoder_folder, "learning_rate": None, "steps": 2}
+            if given.get("task") == "classify"
+            else {}
+        )
         own |= {"base": model_folder} if given.get("base") else {}
         own |= {"model": given["model"]} if Path(given["model"]).is_dir() else {}
         own |= {"count": 40} if kind.__module__.endswith("synthesize") else {}
@@ -66,14 +74,24 @@ def small(model_folder, shared_control, monkeypatch):
             monkeypatch.setattr(module, "resolve", resolve)
     write_files()
     shutil.copytree(model_folder, "my-model")
+    classifier = transformers.AutoModelForSequenceClassification.from_pretrained(
+        encoder_folder, id2label={0: "billing", 1: tiny.MARKUP}
+    )
+    classifier.classifier.bias.data[0] = 9
+    classifier.save_pretrained(shutil.copytree(encoder_folder, "my-classifier"))
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "my-key"], check=True)
     adapter = tiny.make_trainable(tiny.model("llama"), 2, 0).model
     adapter.peft_config["default"].base_model_name_or_path = str(model_folder)
     adapter.save_pretrained("my-adapter", save_embedding_layers=False)
 
 
+@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="OpenSSH is not installed")
 @pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
-def test_a_pages_commands_run(page, small):
+def test_a_pages_commands_run(page, small, request):
     ran = 0
+    if page == "review-a-release.md":
+        leakgauge.sign(shutil.copytree(request.getfixturevalue("finished")[1].release, "received"), "my-key")
+        shutil.copy("my-key.pub", "their-key.pub")
     for language, code in BLOCKS[page]:
         if language == "yaml":
             Path("study.yaml").write_text(code)

@@ -78,3 +78,9 @@ def test_the_ledger_lists_runs_totals_and_what_remains(model_folder, capsys):
     assert (named["remaining"], other["remaining"]) == (pytest.approx(9 - last.ledger.epsilon), None)
     assert other["runs"][0]["epsilon"] == other["total"]["epsilon"] == pytest.approx(2, abs=0.02)
     assert "of the budget remains" in str(leakgauge.ledger())
+
+
+def test_a_run_for_another_unit_cannot_void_a_stored_budget():
+    Ledger("data", None, "user", 9).charge("0", "models", COST, Path())
+    with pytest.raises(LeakgaugeError, match="stored budget for one user"):
+        charge(1)

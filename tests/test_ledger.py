@@ -167,7 +167,7 @@ def test_the_ledger_is_private_and_confirms_no_guess(train, state):
     ("name", "content", "cause"),
     [
         ("ledger.json", "{", "damaged"),
-        ("ledger.json", json.dumps({"format_version": 2}), "newer"),
+        ("ledger.json", json.dumps({"format_version": 3}), "newer"),
         ("key", None, "key is missing"),
         ("key", "", "key is missing"),
     ],

@@ -117,7 +117,8 @@ def tickets(count, seed=0):
     """Each opens with a word of its own class, which even a random encoder can tell."""
     texts = about([index % 2 for index in range(count)], seed)
     return [
-        {"text": f"{'QZ'[i % 2]} {text}", "queue": ("billing", MARKUP)[i % 2]} for i, text in enumerate(texts)
+        {"text": f"{'QZ'[i % 2] * 4} {text}", "queue": ("billing", MARKUP)[i % 2]}
+        for i, text in enumerate(texts)
     ]
 
 

@@ -63,7 +63,7 @@ class Reading(Options):
     text: str | None = option(None, "column that holds the text or the messages")
     prompt: str | None = option(None, "column that holds the prompt")
     completion: str | None = option(None, "column that holds the completion")
-    user: Name | None = option(None, "column that says whose a record is; the unit is then a whole person")
+    user: Name | None = option(None, "column that says whose a record is, to protect whole people")
     encoding: str | None = option(None, "encoding of a file that is not Unicode, such as cp1252")
     sheet: Name | None = option(None, "worksheet to read, if a workbook has several")
     no_header: bool = option(False, "the table's first row is a record; its columns are named 1, 2, 3")
@@ -96,8 +96,8 @@ class Tuning(Options):
     model: Name = option(MODEL, "Hugging Face name or folder")
     max_length: int = option(512, "tokens read at once, at most the model's context", ge=2)
     max_chunks: int = option(8, "chunks of --max-length kept of a longer record", ge=1, le=1024)
-    tune: Literal["lora", "full"] = option("lora", "train adapters or every weight")
-    lora_r: int = option(8, "rank of the adapters", ge=1, le=1024)
+    tune: Literal["lora", "full"] = option("lora", "train small adapters (lora) or every weight")
+    lora_r: int = option(8, "rank of the adapters, which sets their size", ge=1, le=1024)
     target_modules: Annotated[tuple[str, ...], _commas] = option(
         (), "layers that get adapters, such as q_proj,v_proj (default: all linear ones)"
     )
@@ -108,11 +108,15 @@ class Tuning(Options):
     steps: Count | None = option(None, "optimizer steps (default: from the data's size)", le=1_000_000)
     epochs: Positive | None = option(None, "visits to each record (default: from the data's size)", le=1000)
     batch_size: Count | None = option(None, "expected records a step (default: from the data's size)")
-    learning_rate: Positive | None = option(None, "peak rate (default: from the model and the noise)")
+    learning_rate: Positive | None = option(
+        None, "peak learning rate (default: from the model and the noise)"
+    )
     device: Literal["auto", "cpu", "cuda"] = option("auto", "where to compute")
-    precision: Literal["auto", "fp32", "bf16"] = option("auto", "of matrix products in training")
+    precision: Literal["auto", "fp32", "bf16"] = option(
+        "auto", "number format for training; auto takes the faster"
+    )
     seed: int = option(
-        0, "for initial weights, samples and canaries; never for noise or coins", ge=0, lt=2**63
+        0, "for starting weights and samples; the privacy noise is never seeded", ge=0, lt=2**63
     )
 
     @model_validator(mode="after")
@@ -141,8 +145,8 @@ class Tuning(Options):
 class Spending(Tuning, Reading):
     """What every private training takes."""
 
-    epsilon: Epsilon = option(8.0, "privacy budget of the whole run")
-    delta: Delta = option(1e-7, "keep it well below 1 / records")
+    epsilon: Epsilon = option(8.0, "privacy budget of the whole run; smaller is more private and less useful")
+    delta: Delta = option(1e-7, "the chance that epsilon does not hold; keep it well below 1 / records")
     time: Annotated[Positive | None, BeforeValidator(_seconds)] = option(
         None, "about how long the command should take, such as 30m; it sets --epochs"
     )
@@ -152,13 +156,15 @@ class Spending(Tuning, Reading):
     record_level: bool = option(False, "protect single records, even if a column looks like a person's id")
     method: Literal["auto", "els", "uls"] = option("auto", "with --user: sample records (els) or users (uls)")
     records_per_user: Count | None = option(
-        None, "with --user: the cap (default: by predicted noise, or the median for els)", le=256
+        None, "with --user: most records of one person in a step (default: what learns most)", le=256
     )
-    clip_norm: Positive | None = option(None, "bound on each gradient's norm (default: 0.1, less for uls)")
+    clip_norm: Positive | None = option(
+        None, "limit on each record's or person's gradient (default: 0.1, less for uls)"
+    )
     dataset: str | None = option(
         None, "name that joins all versions of this data in the ledger", pattern=r"\S"
     )
-    budget: Positive | None = option(None, "refuse a run that would take the data's total epsilon past this")
+    budget: Positive | None = option(None, "store a limit on the total epsilon of all runs on this data")
     spend_again: bool = option(False, "allow a new charge in a run folder that has already spent privacy")
     no_privacy: bool = option(False, "train without privacy; all of it stays in private/")
     eval: Path | None = option(None, "file of other records on which to test the model, for your eyes only")
@@ -189,7 +195,9 @@ class Spending(Tuning, Reading):
 
 
 class Judging(Options):
-    max_advantage: float = option(0.1, "limit on an attacker's membership advantage", ge=0.001, le=1)
+    max_advantage: float = option(
+        0.1, "how well attacks may tell who was used: 0 is a coin toss, 1 is certainty", ge=0.001, le=1
+    )
     identifiers: Annotated[tuple[str, ...], _commas] = option(
         (), "columns whose values appear in the text, such as name,mrn"
     )
@@ -198,14 +206,16 @@ class Judging(Options):
 class Probing(Judging):
     probes: int = option(
         32,
-        "units a side whose identifiers are attacked; four times as many texts are sampled",
+        "how hard to try to make the model write private text; 0 skips that",
         ge=0,
         le=10_000,
     )
 
 
 class Canaries(Options):
-    canary_count: int = option(1000, "canaries, each included on its own coin", ge=100, le=100_000)
+    canary_count: int = option(
+        1000, "made-up secrets (canaries) with which the training is tested", ge=100, le=100_000
+    )
 
 
 class Gated(Canaries, Probing, Spending):
@@ -213,14 +223,18 @@ class Gated(Canaries, Probing, Spending):
 
     ladder: Annotated[tuple[Epsilon, ...] | None, _commas] = option(
         None,
-        "each model's epsilon, such as 8,2,0.5; the total is their composition",
+        "epsilons of the models to try in turn, such as 8,2,0.5; all are paid for",
         min_length=1,
         max_length=12,
     )
-    sweep: bool = option(False, "train every rung and take the best that passes")
-    no_baseline: bool = option(False, "skip the non-private baseline")
-    min_gain: float = option(0.01, "utility gate: least fall in held-out loss, in nats a token", ge=0, lt=0.5)
-    holdout: float | None = option(None, "share of the units held out (default: by size)", ge=0.001, le=0.9)
+    sweep: bool = option(False, "train every model of the ladder, and take the best that passes")
+    no_baseline: bool = option(False, "skip the model without privacy that is trained for comparison")
+    min_gain: float = option(
+        0.01, "least gain that counts as useful: in accuracy, or as a fall in loss", ge=0, lt=0.5
+    )
+    holdout: float | None = option(
+        None, "share of the data set aside for the tests (default: by size)", ge=0.001, le=0.9
+    )
     general_text: Path | None = option(None, "file of general text on which to measure perplexity")
 
     @model_validator(mode="after")
@@ -286,7 +300,9 @@ class Planting(Canaries, Tuning, Reading):
     canary_words: int | None = option(
         None, "with --echo: a canary's length (default: 50, or what the records allow)", ge=4, le=200
     )
-    canary_perplexity: float = option(250.0, "of synthetic and prefix canaries, within 10%", gt=1, le=1e9)
+    canary_perplexity: float = option(
+        250.0, "how surprising a synthetic or prefix canary is, within 10%", gt=1, le=1e9
+    )
     prefix_words: Count | None = option(None, "real words that open a prefix canary (default: 60% of it)")
     canary_label: Literal["natural", "artificial"] = option(
         "natural", "with --echo: one of the data's classes, or a class named canary"
@@ -326,7 +342,7 @@ class Synthesis(Planting, TextAttacks, Run):
     count: Count | None = option(
         None, "records to write (default: about as many as there are)", le=10_000_000
     )
-    temperature: float = option(1.0, "of sampling", ge=0.01, le=100)
+    temperature: float = option(1.0, "of sampling; lower gives plainer text", ge=0.01, le=100)
     top_p: Positive = option(0.95, "sample from the likeliest tokens that hold this share", le=1)
     classifier: Name | None = option(None, "encoder to tune for the utility test (default: a linear model)")
 
@@ -354,12 +370,12 @@ class ModelAudit(Probing, Tuning, Reading):
     base: Name | None = option(None, "the model that was tuned (default: the one an adapter names)")
     max_chunks: int = option(1024, "chunks of --max-length read of a longer record", ge=1, le=1024)
     label: Name | None = option(None, "for a classifier: the column that holds each record's class")
-    quick: bool = option(False, "skip ReCaLL and the attacks that generate text")
+    quick: bool = option(False, "skip the slow attacks: ReCaLL, and those that generate text")
     reference_models: int = option(
         0, "even number of models to tune as references", ge=0, le=256, multiple_of=2
     )
     epsilon: Epsilon | None = option(None, "with --canaries: the claim to test (default: a release's own)")
-    delta: Delta = option(1e-7, "of the claim")
+    delta: Delta = option(1e-7, "the claim's delta")
     sampling_rate: Positive | None = option(None, "with --canaries: the claimed rate of sampling", le=1)
     noise_multiplier: Positive | None = option(None, "with --canaries: the claimed noise, over --steps")
 

@@ -11,9 +11,9 @@ ARGUMENTS = ()
 
 
 class CommandOptions(Options):
-    sampling_rate: float = option(..., "of Poisson sampling")
-    steps: int = option(..., "of training")
-    delta: float = option(..., "of the guarantee")
+    sampling_rate: float = option(..., "each record's chance of being in a step")
+    steps: int = option(..., "steps of training")
+    delta: float = option(..., "the chance that epsilon does not hold")
     noise_multiplier: float | None = option(None, "find epsilon for this noise")
     epsilon: float | None = option(None, "find the least noise for this epsilon")
     group_size: int = option(1, "records protected together")

@@ -38,3 +38,12 @@ def clinical_records(count: int, seed: int) -> list[str]:
             )
         )
     return records
+
+
+def clinical_tickets(count: int, seed: int) -> list[dict[str, str]]:
+    """Each record with its ward, of which every one treats two of the conditions."""
+    wards = {condition: f"ward {'ABCDE'[index % 5]}" for index, condition in enumerate(_TREATMENTS)}
+    return [
+        {"text": text, "ward": next(ward for condition, ward in wards.items() if f" {condition}." in text)}
+        for text in clinical_records(count, seed)
+    ]

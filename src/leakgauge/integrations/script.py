@@ -33,7 +33,9 @@ def base_of(model: Model, tokenizer: Tokenizer | None) -> Base:
     base = open_base(config.name_or_path, getattr(config, "_commit_hash", None), task)
     labels = tuple(str(config.id2label[code]).strip() for code in range(config.num_labels))
     vocabulary = max(base.vocabulary, len(model.get_input_embeddings().weight))
-    return replace(base, tokenizer=tokenizer or base.tokenizer, labels=labels, vocabulary=vocabulary)
+    return replace(
+        base, tokenizer=tokenizer or base.tokenizer, labels=labels, vocabulary=vocabulary, pooled=False
+    )
 
 
 def model_options(model: Model, base: Base) -> dict[str, Any]:

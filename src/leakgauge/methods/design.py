@@ -72,8 +72,17 @@ def split_rates(options: Gated, units: int) -> tuple[float, float]:
 
     Neither depends on the gates' limits, so that a new limit reuses the trained models.
     """
+    if options.classifies:
+        return ample_rates(options, units)
     holdout = options.holdout or _needed_holdout(units)
     return holdout, min(1.0, _AUDITED_MEMBERS / (units * (1 - holdout)))
+
+
+def ample_rates(options: Gated, units: int) -> tuple[float, float]:
+    """Attacks on statistics and on classifiers are cheap, so more units can narrow their bounds."""
+    most = 0.25 if units < _LEAST_MEASURED else max(1 / 3, 1000 / units)
+    holdout = options.holdout or min(max(1500 / units, 0.2), most, 3000 / units)
+    return holdout, min(1, 2 * _AUDITED_MEMBERS / (units * (1 - holdout)))
 
 
 def _needed_holdout(units: int) -> float:
@@ -208,8 +217,9 @@ def priced(
 
 def _proof_reason(options: Gated, guarantee: Guarantee, held_out: int, resolution: float) -> str:
     reason = (
-        f"About {held_out:,} held-out {options.unit}s can show no advantage below {resolution:.2f}, and the "
-        f"limit is {options.max_advantage:g}. So there is no ladder, and a proof must meet the limit."
+        f"The data is small: attacks on about {held_out:,} held-out {options.unit}s can show no advantage "
+        f"below {resolution:.2f}, and the limit is {options.max_advantage:g}. So the noise is set high "
+        "enough that a proof meets the limit."
     )
     if guarantee.epsilon > 0.95 * options.epsilon:
         return reason

@@ -5,9 +5,11 @@ from collections import Counter
 from pathlib import Path
 
 import torch
+import transformers
 
 from leakgauge.models.base import Base, adapter_config, loading
 from leakgauge.models.load import load_base, load_model
+from leakgauge.models.tasks import GENERATE
 from leakgauge.models.types import Model
 from leakgauge.models.weight_types import twin
 
@@ -18,7 +20,7 @@ def load_tuned(base: Base, tuned: str | Path, device: torch.device, merge: bool 
         return load_model(name, device, like=base)
     from peft import PeftModel, load_peft_weights
 
-    model = load_base(base, device)
+    model = load_base(base, device) if base.task is GENERATE else _adapted_classifier(base, device)
     with loading(name), warnings.catch_warnings():
         # PEFT would go on without them, and an audit of the bare base model would pass.
         warnings.filterwarnings("error", message=".*Found (missing|unexpected) adapter keys")
@@ -30,6 +32,16 @@ def load_tuned(base: Base, tuned: str | Path, device: torch.device, merge: bool 
                 model.resize_token_embeddings(len(weight), mean_resizing=False)
         model = PeftModel.from_pretrained(model, name)
         return (merged(model) if merge else model).eval()
+
+
+def _adapted_classifier(base: Base, device: torch.device) -> Model:
+    """As transformers builds it, since the adapter brings its own head."""
+    with loading(base.name):
+        kind = transformers.AutoModelForSequenceClassification
+        options = {"num_labels": len(base.labels), "dtype": torch.float32, "ignore_mismatched_sizes": True}
+        return kind.from_pretrained(base.name, revision=base.commit, trust_remote_code=False, **options).to(
+            device
+        )
 
 
 def merged(adapted: Model) -> Model:

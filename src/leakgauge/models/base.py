@@ -34,6 +34,7 @@ class Base:
     task: Task = GENERATE
     labels: tuple[str, ...] = ("0", "1")  # of a new classifier
     head: Path | None = None  # the weights from which a new classifier's head starts
+    pooled: bool = True  # a new classifier reads the mean of its tokens
     narrow: bool = False  # its blocks' matrices stay in their stored type, which changes no result
     quantize: str | None = None
 
@@ -49,7 +50,7 @@ class Base:
     @cached_property
     def identity(self) -> str:
         """The same wherever the model lies, and whatever lies beside it. It downloads the weights."""
-        changes: list[object] = [self.quantize] * bool(self.quantize) + [self.labels] * (
+        changes: list[object] = [self.quantize] * bool(self.quantize) + [self.labels, self.pooled] * (
             self.task is CLASSIFY
         )
         changes += [storage.digest_file(self.head)] if self.head else []

@@ -10,7 +10,8 @@ from transformers.activations import NewGELUActivation
 
 from leakgauge.errors import LeakgaugeError
 from leakgauge.models.base import Base, loading
-from leakgauge.models.tasks import CLASSIFY, GENERATE, head_of, head_weights
+from leakgauge.models.pooling import fill_pooling_block, has_pooling_block, mean_pooling
+from leakgauge.models.tasks import CLASSIFY, GENERATE, blocks_of, head_of, head_weights
 from leakgauge.models.types import Model
 from leakgauge.models.weight_types import four_bits, widen
 from leakgauge.privacy.precision import full_precision
@@ -32,11 +33,16 @@ def load_model(
     if like and new_head:
         options |= {"id2label": dict(enumerate(like.labels)), "ignore_mismatched_sizes": True}
         options |= {"label2id": {label: code for code, label in enumerate(like.labels)}}
+        options |= mean_pooling(like.config) if like.pooled else {}
     with loading(name):
         model, report = getattr(transformers, task.auto_class).from_pretrained(
             name, revision=revision, trust_remote_code=False, output_loading_info=True, **options
         )
     missing = set(report["missing_keys"]) - (_start_head(model) if new_head else set())
+    if "num_hidden_layers" in options:
+        missing -= fill_pooling_block(model)
+    if new_head and has_pooling_block(model.config):
+        blocks_of(model)[-1].requires_grad_(False)
     if missing:  # transformers would fill them with random numbers
         raise LeakgaugeError(f"{name!r} lacks weights for {min(missing)}")
     if narrow:

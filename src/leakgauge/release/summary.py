@@ -8,7 +8,7 @@ from leakgauge.auditing.statistics import Estimate
 from leakgauge.privacy.guarantee import Guarantee, proved_advantage, round_up
 from leakgauge.release.evidence import Evaluation, Policy
 
-_ADVANTAGE = "Advantage is how well an attacker tells what was used: 0 is a coin toss, and 1 is certainty."
+ADVANTAGE = "Advantage is how well an attacker tells what was used: 0 is a coin toss, and 1 is certainty."
 
 
 def whole_advantage(guarantee: Guarantee) -> float:
@@ -41,7 +41,7 @@ def explain(
         return (
             f"The {subject}{which} passed the checks on privacy and on usefulness, and is released. "
             f"The release's epsilon in all is {bound(guarantee.epsilon)}.",
-            f"{_privacy(guarantee, judged[chosen])}; the limit is {policy.max_advantage:g}. {_ADVANTAGE}",
+            f"{_privacy(guarantee, judged[chosen])}; the limit is {policy.max_advantage:g}. {ADVANTAGE}",
             usefulness(evaluation, judged[chosen], units),
         )
     if any(gate.contradicts_proof for gate in judged):

@@ -20,7 +20,7 @@ from leakgauge.release.signature import SIGNATURE, Signature, check_signature
 _SLACK = 1e-4  # relative, for another machine's rounding
 _CANNOT_PROVE = (
     "that the training really ran as recorded: nothing in a release can show that its noise was drawn",
-    "that the gauges were read honestly, or that the unit of privacy fits the data",
+    "that the checks were run honestly, or that each record or id really is one person's",
     "what other releases from the same people have spent",
 )
 _WHO = "who made it: anyone can write or sign a new manifest, so give the maker's public key with --key"
@@ -178,7 +178,7 @@ def _check_report(evidence: Evidence, statement: Statement) -> Iterator[str]:
         gate = judged[rung] if rung < len(judged) else None
         least = min(judged_advantage(guarantee, rung), gate.advantage.high if gate else 1)
         if not (gate and gate.passed and least <= policy.max_advantage and gate.gain.low > policy.min_gain):
-            yield "The recorded gauges do not meet the policy's thresholds."
+            yield "The recorded checks do not meet the policy's thresholds."
     elif evidence.verdict == "pass":
         yield "A pass is claimed, but the policy has no thresholds."
 

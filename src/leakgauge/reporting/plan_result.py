@@ -10,7 +10,7 @@ from leakgauge.data.shapes import DataSummary
 from leakgauge.methods.design import Design
 from leakgauge.privacy.guarantee import Guarantee
 from leakgauge.privacy.plan import Method
-from leakgauge.release.summary import whole_advantage
+from leakgauge.release.summary import ADVANTAGE, whole_advantage
 from leakgauge.reporting import wording
 from leakgauge.reporting.results import Result, table
 from leakgauge.reporting.wording import bound
@@ -124,7 +124,8 @@ class PlanResult(Result):
             "",
             *self._method_lines(),
             *[table(rows, ("Model", "Proved advantage", "Proved true positives at 1% false"))] * bool(rows),
-            f"For the whole release, the proved advantage is {bound(whole_advantage(self.guarantee))}.",
+            f"For the whole release, the proved advantage is {bound(whole_advantage(self.guarantee))}. "
+            + ADVANTAGE,
             "",
             f"{design.holdout:.0%} of the {self.guarantee.unit}s are held out. That can show an advantage "
             f"below {design.advantage_resolution:.2f}, and a gain above "

@@ -194,15 +194,9 @@ class RunResult(Result):
             sum(each.accuracy.value < 0.5 for each in self.classes),
             sum(not each.released for each in self.classes),
         )
-        line = (
-            f"Of {len(self.classes):,} held-out classes, {weak:,} are labelled rightly less than half of "
-            "the time."
-        )
-        return (
-            line
-            + f" {dropped:,} were too rare to be released; if they are no secret, list them with --labels."
-            * bool(dropped)
-        )
+        rare = f" Too rare to be released: {dropped:,}; if they are no secret, list them with --labels."
+        line = f"Classes with an accuracy below one half: {weak:,} of {len(self.classes):,}."
+        return line + rare * bool(dropped)
 
     def trial_lines(self) -> list[str]:
         if self.base is None:

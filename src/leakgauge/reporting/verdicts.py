@@ -14,7 +14,8 @@ def judge_audit(result: AuditResult, limit: float) -> tuple[Verdict, tuple[str, 
     if result.controls and result.confounded:
         name, auc = max(result.controls.aucs.items(), key=lambda item: abs(item[1].value - 0.5))
         return "inconclusive", (
-            f"The audit is confounded: members and non-members differ even without the {result.subject}.",
+            f"The audit is confounded: the two files differ even without the {result.subject}, so no "
+            "attack can be trusted.",
             f"{CONTROL_NAMES[name]} tells them apart with AUC {interval(auc)}.",
             "Draw both at random from one file, before training; or use `leakgauge plant`.",
         )

@@ -102,7 +102,9 @@ def canary_line(canaries: CanaryFindings) -> str:
     curve = "the mechanism's own" if claim and claim.event else "a Gaussian"
     group = f" for a group of {claim.group_size} records" if claim and claim.group_size > 1 else ""
     return (
-        f"Measured from {canaries.count:,} canaries, at 95% confidence: epsilon is at least {low:g}, "
+        f"A test with {canaries.count:,} made-up secrets (canaries) shows, at 95% confidence, that "
+        "epsilon is "
+        f"at least {low:g}, "
         f"or {by_curve:g} on {curve} trade-off curve"
         + (f"; the guarantee is {bound(claim.epsilon)}{group}." if claim else ".")
         + f" A perfect attack would show at least {ceiling:g}."
@@ -147,7 +149,7 @@ def data_lines(data: DataSummary) -> list[str]:
 
 def guarantee_line(guarantee: Guarantee) -> str:
     models = len(guarantee.rungs)
-    parts = [f"{models} planned models" if models > 1 else "one model"] * models
+    parts = [f"{models} planned models" if models > 1 else "one model"] * bool(models)
     parts += ["the noised statistics"] if guarantee.statistics else []
     parts += ["the checks"] if guarantee.gauges else []
     counts = COUNTS[guarantee.unit]
@@ -203,10 +205,13 @@ def design_lines(design: Design) -> list[str]:
     lines = [guarantee_line(design.guarantee), *filter(None, [design.reason])]
     if design.gain_resolution >= design.gauges.gain_clip:
         lines.append(
-            f"So few {design.guarantee.unit}s are held out that the utility gate is very unlikely to pass."
+            f"So few {design.guarantee.unit}s are held out that the usefulness check is very unlikely "
+            "to pass."
         )
+    if len(design.recipes) > 1:
+        lines.append("The models are tried in this order until one passes; each later one has more noise.")
     if design.baseline:
-        lines.append(f"  no privacy: {recipe_line(design.baseline)}")
+        lines.append(f"  for comparison, no privacy: {recipe_line(design.baseline)}")
     for rung, recipe in zip(design.guarantee.rungs, design.recipes, strict=True):
         lines.append(f"  epsilon {rung.proved.epsilon:g}: {recipe_line(recipe)}")
     return lines

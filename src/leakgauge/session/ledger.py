@@ -124,7 +124,7 @@ class Ledger:
 
     def check(self, epsilon: float, delta: float, events: Sequence[Event] | None = None) -> None:
         """Without `events`, for a run that has no plan yet."""
-        if problem := refusal(self.spent(), epsilon, delta, events):
+        if problem := self.other_budget() or refusal(self.spent(), epsilon, delta, events):
             raise LeakgaugeError(problem)
 
     def charge(
@@ -175,6 +175,16 @@ class Ledger:
             stored = entries()
             next(e for e in stored if e.ticket == charge_id and result not in e.used).used[result] = serial
             _write(stored)
+
+    def other_budget(self) -> str | None:
+        """A run for another unit would void a stored budget, so it is refused for this reason."""
+        keys = _joined(entries(), self._keys()) if budgets() else set()
+        for other in (each for each in budgets() if each.unit != self.unit and keys & set(each.dataset)):
+            return (
+                f"this data set has a stored budget for one {other.unit}, which a run for one {self.unit} would "
+                "void; protect the same unit as before"
+            )
+        return None
 
     def _store_budget(self, keys: set[str], delta: float) -> None:
         known = [

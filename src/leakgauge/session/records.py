@@ -124,7 +124,8 @@ def encode_units(
     contents = list(zip(*used, strict=True))
     if grouping == "distinct":
         order = {contents[index]: index for index in order}.values()
-    usable = [index for index in order if len(encoded[index].ids)]
+    unlabelled = {i for i, label in enumerate(data.labels or ()) if not label and base.task is CLASSIFY}
+    usable = [index for index in order if len(encoded[index].ids) and index not in unlabelled]
     if not usable:
         raise LeakgaugeError("no scored token is left in any record; raise --max-length or --max-chunks")
     if max(int(encoded[index].ids.max()) for index in usable) >= base.vocabulary:
@@ -134,6 +135,7 @@ def encode_units(
     units = [[encoded[index] for index in unit] for unit in rows]
     notes = [
         *data.notes,
+        *[f"{len(unlabelled):,} record(s) have no label and are not used."] * bool(unlabelled),
         *_length_notes(encoded, max_length, options.max_chunks),
         *_identifier_notes(data, named),
     ]

@@ -11,7 +11,8 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from leakgauge.errors import LeakgaugeError, UsageError, first_line
-from leakgauge.models.tasks import CLASSIFY, blocks_of, head_of, network_of, task_of
+from leakgauge.models.pooling import tuned_blocks
+from leakgauge.models.tasks import CLASSIFY, head_of, network_of, task_of
 from leakgauge.models.types import Model
 from leakgauge.training.recipe import Precision
 
@@ -85,7 +86,7 @@ def as_trainable(model: Model) -> Trainable:
 
 def _targets(network: Model, wanted: Sequence[str]) -> list[str]:
     """PEFT would pass over a name that matches nothing, if another does."""
-    inside = {layer for block in blocks_of(network) for layer in block.modules()}
+    inside = {layer for block in tuned_blocks(network) for layer in block.modules()}
     names = [n for n, layer in network.named_modules() if layer in inside and isinstance(layer, _MATRICES)]
     for target in wanted:
         if not any(f".{name}".endswith(f".{target}") for name in names):

@@ -38,7 +38,8 @@ def export_model(root: Path, out: Path, base_name: str | None, fingerprint: str 
         )
         if target.adapter:
             in_float32(released).merge_and_unload().save_pretrained(partial)
-            shutil.copy(root / "model" / "generation_config.json", partial)
+            for own in (root / "model").glob("generation_config.json"):  # in place of the base model's
+                shutil.copy(own, partial)
         del released
         exported = load_model(str(partial), _HOST, like=replace(base, quantize=None))
         if not (difference := float((_scores(exported, base) - expected).abs().max())) <= _MOST_DIFFERENCE:

@@ -87,7 +87,8 @@ def _estimate(
         if comparison
         else {},
         ledger=spent,
-        refusal=refusal(spent, max(options.top_epsilon, design.guarantee.epsilon), options.delta),
+        refusal=ledger_for(records.data, options).other_budget()
+        or refusal(spent, max(options.top_epsilon, design.guarantee.epsilon), options.delta),
         synthesis=synthesis,
         longer=tuple(_longer(options, census, design, speed, writing)) if design.recipes else (),
     )

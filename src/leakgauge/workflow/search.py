@@ -46,7 +46,7 @@ def search_settings(data: Data, options: Run, public_file: Path) -> Search:
     if len(records.units) < _LEAST_RECORDS:
         raise LeakgaugeError(f"--tune-on needs at least {_LEAST_RECORDS} distinct records")
     if options.classifies:
-        labels = tuple(sorted(set(public.labels or ())))
+        labels = tuple(sorted(set(public.labels or ()) - {""}))
         records, setup = records.numbered(labels), replace(setup, base=replace(setup.base, labels=labels))
     design = (design_classifier if options.classifies else design_run)(options, Census(size))
     tried = search(setup, design, [unit[0] for unit in records.units], size)

@@ -17,10 +17,6 @@ from leakgauge.privacy.plan import GaugePlan
 # Factors on the noise of the statistics that tell most of single units. More noise costs no privacy.
 BLURS = (1.0, 1.35, 1.9, 3.0)
 RECORDS_READ = 16  # of each user
-_AUDITED_MEMBERS, _MOST_HELD_OUT = (
-    8000,
-    3000,
-)  # these attacks are cheap, so more units can narrow their bounds
 _GAUGE_SHARES = 0.12, 0.3  # the most of the squared signal, with a measured and with a proved limit
 # Of the squared signal that the gauges leave, among the statistics that the options call for.
 WORDING = {"tokens": 7.0, "tokens by label": 50, "token pairs": 11, "lengths": 2}
@@ -32,14 +28,7 @@ _COLUMNS = {"column values": 8.0, "column ranges": 4, "columns": 3, "choice of p
 def design_text(options: Synthesis, census: Census, embedded: bool) -> Design:
     """`embedded` says whether there is an encoder for the class means."""
     budget, units, rungs = design.budget_of(options), census.units, len(options.ladder or [0])
-    holdout = options.holdout or min(
-        max(1500 / units, 0.2), 0.25 if units < 2500 else max(1 / 3, 1000 / units), _MOST_HELD_OUT / units
-    )
-    rates = (
-        design.split_rates(options, units)
-        if options.tunes
-        else (holdout, min(1, _AUDITED_MEMBERS / (units * (1 - holdout))))
-    )
+    rates = design.split_rates(options, units) if options.tunes else design.ample_rates(options, units)
     floors, (epsilon, delta) = design.floors(units, *rates, budget), budget.rest
     # With a ladder the user has given the models their epsilons, and the rest should add little to them.
     signal = 1 / accounting.gaussian_noise(

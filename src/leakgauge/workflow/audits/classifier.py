@@ -36,7 +36,7 @@ def audit_classifier(
             "this model gives a score or several labels; the attacks need one class a record"
         )
     setup = target.setup(options)
-    labels = _labels(target, {*(members.labels or ()), *(others.labels or ())})
+    labels = _labels(target, {*(members.labels or ()), *(others.labels or ())} - {""})
     setup = replace(setup, base=replace(setup.base, labels=tuple(labels)))
     inside, outside = (
         encode_units(d, target.own, setup.max_length, options).numbered(labels) for d in (members, others)
