@@ -56,7 +56,9 @@ def write_files():
 def small(model_folder, encoder_folder, shared_control, monkeypatch):
     def resolve(kind, keywords, *rest, **more):
         given = config.resolve(kind, keywords, *rest, **more).model_dump()  # as the page has them
-        own = SMALL | {"model": model_folder, "encoder": "none"}
+        own = (
+            SMALL | {"model": model_folder} | ({"steps": 2} if given.get("tune_on") else {"encoder": "none"})
+        )
         own |= (
             {"model": encoder_folder, "learning_rate": None, "steps": 2}
             if given.get("task") == "classify"
@@ -87,10 +89,10 @@ def small(model_folder, encoder_folder, shared_control, monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="OpenSSH is not installed")
 @pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
-def test_a_pages_commands_run(page, small, request):
+def test_a_pages_commands_run(page, finished, small):
     ran = 0
     if page == "review-a-release.md":
-        leakgauge.sign(shutil.copytree(request.getfixturevalue("finished")[1].release, "received"), "my-key")
+        leakgauge.sign(shutil.copytree(finished[1].release, "received"), "my-key")
         shutil.copy("my-key.pub", "their-key.pub")
     for language, code in BLOCKS[page]:
         if language == "yaml":

@@ -185,7 +185,7 @@ RACER = """
 import pathlib, sys, time
 from leakgauge.session import ledger
 write = ledger._write
-ledger._write = lambda entries: (time.sleep(0.5), write(entries))  # time for all to check, but for the lock
+ledger._write = lambda *given: (time.sleep(0.3), write(*given))  # time for all to check, but for the lock
 print(flush=True)
 sys.stdin.read()
 ledger.Ledger("data", None, "record", 5).charge(sys.argv[1], "models", (2, 1e-7), pathlib.Path())
@@ -212,7 +212,7 @@ def test_the_budget_holds_after_an_edit(train, out, edited):
     train("a", budget=3)
     with pytest.raises(LeakgaugeError, match="--budget 3 would be passed"):
         train(out, edited, budget=3, spend_again=True)
-    assert train(out, edited, spend_again=True).ledger.runs == 2
+    assert train(out, edited, spend_again=True, budget=9).ledger.runs == 2
 
 
 def test_another_key_is_refused(train, state):
@@ -228,4 +228,5 @@ def test_a_delta_that_promises_nothing_is_refused_alone_and_under_a_budget_in_to
     assert "promise nothing" not in str(train("a", delta=0.01, budget=99))
     with pytest.raises(LeakgaugeError, match=r"delta 0\.02 for all runs"):
         train("b", delta=0.01, budget=99)
-    assert "together promise nothing" in str(train("b", delta=0.01))
+    train("c", clinical_records(60, 8), delta=0.01)
+    assert "together promise nothing" in str(train("d", clinical_records(60, 8), delta=0.01))

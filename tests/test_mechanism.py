@@ -60,11 +60,11 @@ def use_the_batch_token_mean(monkeypatch):
     real = fast._head
 
     def head(layer, hidden, batch, *rest):
-        gradient, uses = real(layer, hidden, batch, *rest)
+        gradient, uses, loss = real(layer, hidden, batch, *rest)
         counts = torch.tensor([float(example.scored.sum()) for (example,) in batch])
         lengths = torch.tensor([len(example.inputs) for (example,) in batch])
         gradient[: lengths.sum()] *= (counts / counts.mean()).repeat_interleave(lengths)[:, None]
-        return gradient, uses
+        return gradient, uses, loss
 
     monkeypatch.setattr(fast, "_head", head)
 
@@ -214,7 +214,7 @@ def test_empty_batches_get_noise_and_count_as_steps(monkeypatch):
         "step",
         lambda _: steps.append(torch.cat([p.grad.flatten() for p in subject.spans])),
     )
-    monkeypatch.setattr(Gradients, "_fast", None)
+    monkeypatch.setattr(Gradients, "compute", None)
     fit(Gradients(subject, [], FAST), Plan(0.5, 3, 5, 2, 12), 1.0, "")
     assert len(steps) == 5
     assert all(float(step.std()) == pytest.approx(3 * 2 / 12, rel=0.03) for step in steps)

@@ -187,7 +187,11 @@ def test_a_result_shows_in_a_notebook_as_text(model_folder):
         ("README.md", r"Epsilon [\d.]+ at", "Epsilon 2 at"),  # another rung's
         ("README.md", "at delta 1e-07", "at delta 1e-09"),
         ("README.md", "removing one record", "removing one user"),
-        ("README.md", r"right at most \d+", "right at most 50"),
+        ("README.md", r"an advantage above [\d.]+\d", "an advantage above 0.01"),
+        ("report.html", r"(attacks tried</th>.*?at most )\d+", r"\g<1>50"),
+        ("report.html", r"(now or later</th>.*?at most )\d+", r"\g<1>55"),
+        ("report.html", r"<strong>Epsilon [\d.]+</strong><br>", "<strong>Epsilon 2</strong><br>"),
+        ("report.html", "<strong>Delta 1e-07", "<strong>Delta 1e-09"),
         ("README.md", r"more than \d+ times", "more than 55 times"),
         ("README.md", r"at most [\d,.]+ times as", "at most 7.39 times as"),
         ("README.md", "## Use", "It has epsilon 0.3.\n## Use"),

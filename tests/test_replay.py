@@ -16,7 +16,7 @@ from leakgauge.methods import checks
 from leakgauge.privacy import census, queries
 from leakgauge.privacy.mechanism import Mechanism
 from leakgauge.privacy.noised import Declared
-from leakgauge.workflow import run
+from leakgauge.workflow import decide
 
 pytestmark = pytest.mark.usefixtures("shared_control")
 SECRET = "Zyxwv"
@@ -94,14 +94,14 @@ def use_the_exact_label_counts(monkeypatch):
 
 
 def release_the_token_count(monkeypatch):
-    real = run.decide
+    real = decide.descend
 
-    def decide(job, *args):
+    def descend(job, *args):
         decision, tokens = real(job, *args), job.session._records.summary.tokens
         base = Declared(replace(decision.release.base.value, revision=str(tokens)))
         return replace(decision, release=replace(decision.release, base=base))
 
-    monkeypatch.setattr(run, "decide", decide)
+    monkeypatch.setattr(decide, "descend", descend)
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,7 @@ def test_an_idle_model_fails_and_the_earlier_release_is_withdrawn(copied):
         RECORDS, **copied | {"learning_rate": 1e-9, "steps": 1, "min_gain": 0.2}, no_baseline=True
     )
     assert (result.verdict, result.release, len(result.trials)) == ("fail", None, 2)
-    assert "the utility gate failed" in str(result)
+    assert "the usefulness check failed" in str(result)
     assert "--learning-rate" in str(result)
     assert not Path("copy/release").exists()
     assert Path("copy/private/earlier/1/release/model").exists()

@@ -40,9 +40,7 @@ def test_the_text_carries_the_labels_and_the_lengths_and_its_release_verifies(op
     )
     noised, exact = result.run.evidence.evaluation.text.accuracies, result.utility.accuracy
     assert exact.synthetic.value > 0.9
-    assert (noised.synthetic, noised.commonest_label) == pytest.approx(
-        (exact.synthetic.value, 0.75), abs=0.15
-    )
+    assert (noised.released, noised.commonest_label) == pytest.approx((exact.synthetic.value, 0.75), abs=0.15)
     assert Counter(row["y"] for row in load_records(result.synthetic).rows)["b"] == pytest.approx(50, abs=20)
     assert result.utility.synthetic.words[1] == pytest.approx(8, abs=2)
     assert leakgauge.verify(result.release).problems == ()

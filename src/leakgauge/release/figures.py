@@ -68,7 +68,8 @@ def _upper_bounds(evidence: Evidence) -> Iterator[tuple[str, float]]:
     if guarantee.rungs:
         yield "trained at epsilon #", guarantee.rungs[chosen].proved.epsilon
     yield "at most # times as likely", math.exp(min(guarantee.epsilon, 20))
-    yield "plus a chance of #", guarantee.delta
+    yield "Epsilon # Delta", guarantee.epsilon
+    yield "(?:plus a chance of|Delta) #", guarantee.delta
     yield "right more than # times", 50 + 50 * proved
     yield "now or later [|] [|] at most #", 50 + 50 * proved
     yield "(?:an advantage above|could reach) #", proved

@@ -65,7 +65,7 @@ def protected(evidence: Evidence) -> str:
 
 
 def not_covered(evidence: Evidence) -> str:
-    several = "A person with several ids; what" if evidence.guarantee.unit == "user" else "What"
+    several = "a person with several ids; what" if evidence.guarantee.unit == "user" else "what"
     counts = (
         ""
         if evidence.guarantee.count
@@ -110,10 +110,8 @@ def checks(evidence: Evidence) -> Iterator[Check]:
     meaning = {
         "pass": "The proof alone keeps every attack within the limit."
         if gate.privacy_basis == "proved"
-        else (
-            f"The attacks tried stay within the limit ({left_out(evidence.guarantee)}). The proof alone "
-            "does not."
-        ),
+        else "The attacks tried stay within the limit, though the proof alone does not. This leaves out "
+        f"{left_out(evidence.guarantee).removeprefix('not ')}.",
         "fail": "The attacks did better than the limit or the proof allows.",
         "inconclusive": "Neither the attacks nor the proof could show that the limit is met.",
     }

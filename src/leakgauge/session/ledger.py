@@ -181,8 +181,8 @@ class Ledger:
         keys = _joined(entries(), self._keys()) if budgets() else set()
         for other in (each for each in budgets() if each.unit != self.unit and keys & set(each.dataset)):
             return (
-                f"this data set has a stored budget for one {other.unit}, which a run for one {self.unit} would "
-                "void; protect the same unit as before"
+                f"this data set has a stored budget for one {other.unit}, which a run for one {self.unit} "
+                "would void; protect the same unit as before"
             )
         return None
 

@@ -123,7 +123,7 @@ def _compare(trainable: Trainable, probes: Sequence[Example], bf16: bool) -> Sel
 
 
 def _reworded(chunk: Chunk) -> Chunk:
-    return replace(chunk, ids=np.append(np.roll(chunk.inputs, 1), chunk.ids[-1]))
+    return replace(chunk, ids=np.append(np.full_like(chunk.inputs, chunk.inputs[-1]), chunk.ids[-1]))
 
 
 def _covered(exact: GhostGradients, fast: GhostGradients) -> GhostGradients:
