@@ -12,6 +12,7 @@ import transformers
 import leakgauge
 from leakgauge import LeakgaugeError, UsageError
 from leakgauge.methods.classifier import start
+from leakgauge.methods.classifier.queries import design_classifier
 from leakgauge.methods.setup import open_setup
 from leakgauge.methods.synthesis.features import Corpus
 from leakgauge.methods.tuning import checked_gradients, fit_model
@@ -19,6 +20,8 @@ from leakgauge.models.classifier import class_logits
 from leakgauge.models.tasks import encode_labelled, labelled_example
 from leakgauge.options import Run
 from leakgauge.privacy import queries
+from leakgauge.privacy.census import Census
+from leakgauge.privacy.guarantee import price
 from leakgauge.privacy.mechanism import clipped_sum
 from leakgauge.session import ledger
 from leakgauge.training.gradients import rows
@@ -191,3 +194,19 @@ def test_what_cannot_be_a_classifier_is_refused_before_any_charge(options, cause
     with pytest.raises(UsageError, match=cause):
         leakgauge.run(tiny.tickets(50), model=encoder_folder, **options)
     assert not ledger.entries()
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "units", "labels"), [(8, 300, 0), (8, 1500, 90), (2, 15_000, 150), (0.3, 10**5, 0)]
+)
+def test_every_size_gets_a_design_within_its_budget(epsilon, units, labels):
+    options = Run(task="classify", label="queue", epsilon=epsilon, labels=list(map(str, range(labels))))
+    design = design_classifier(options, Census(units))
+    assert price(design.guarantee.spends, options.delta) <= epsilon
+    assert not design.reason or design.guarantee.advantage <= options.max_advantage
+
+
+def test_counts_that_differ_by_noise_alone_are_evened_and_others_are_kept():
+    noised = dict(enumerate(80 + 19 * np.random.default_rng(0).normal(size=150)))
+    assert np.std(list(start.evened(noised, 13).values())) < 4
+    assert start.evened({"a": 5000, "b": 300}, 13) == pytest.approx({"a": 5000, "b": 300}, rel=0.01)

@@ -16,7 +16,8 @@ from leakgauge.options import Gated
 from leakgauge.privacy import accounting, renyi
 from leakgauge.privacy.census import Census
 from leakgauge.privacy.plan import Event
-from leakgauge.session.ledger import Ledger, budgets
+from leakgauge.session.ledger import Ledger
+from leakgauge.session.ledger_file import budgets
 
 EVENT = Event(0.02, 0.8, 100)
 COST = accounting.epsilon([EVENT], 1e-7), 1e-7

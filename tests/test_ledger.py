@@ -14,7 +14,8 @@ from leakgauge.data.clinical import clinical_records
 from leakgauge.data.shapes import load_records
 from leakgauge.methods import tuning
 from leakgauge.privacy import queries
-from leakgauge.session.ledger import Ledger, entries
+from leakgauge.session.ledger import Ledger
+from leakgauge.session.ledger_file import entries
 
 TEXTS = clinical_records(60, 0)
 
@@ -184,8 +185,8 @@ def test_a_ledger_that_cannot_be_read_stops_the_run_and_is_kept(train, state, na
 RACER = """
 import pathlib, sys, time
 from leakgauge.session import ledger
-write = ledger._write
-ledger._write = lambda *given: (time.sleep(0.3), write(*given))  # time for all to check, but for the lock
+write = ledger.write
+ledger.write = lambda *given: (time.sleep(0.3), write(*given))  # time for all to check, but for the lock
 print(flush=True)
 sys.stdin.read()
 ledger.Ledger("data", None, "record", 5).charge(sys.argv[1], "models", (2, 1e-7), pathlib.Path())

@@ -112,3 +112,10 @@ def test_the_default_precision_is_the_faster(slow, monkeypatch):
     monkeypatch.setattr(selfcheck, "fast_gradients", charged)
     monkeypatch.setattr(selfcheck.time, "perf_counter", lambda: clock[0])
     assert self_check(tiny.trainable(), PROBES, "faster", 128).precision != slow
+
+
+def test_a_long_unit_takes_few_short_ones_into_its_batch():
+    lengths = [2000, *[10] * 3000]
+    batches = list(shapes.packed(lengths, (12_288, 4096)))
+    assert sorted(index for batch, _ in batches for index in batch) == list(range(len(lengths)))
+    assert max(len(batch) * max(lengths[index] for index in batch) for batch, _ in batches) <= 2 * 12_288

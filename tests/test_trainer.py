@@ -202,3 +202,13 @@ def test_an_example_runs_to_a_release_that_verifies(example, model_folder, encod
     assert (leakgauge.verify(result.release).problems, result.ledger.runs) == ((), 1)
     assert not [*result.release.rglob("trainer_state.json"), *result.release.rglob("*.bin")]
     assert "Epsilon spent" in result.report.read_text()
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_a_model_that_was_trained_after_loading_is_refused(lora, make):
+    trainer = make(lora=lora)
+    for weight in (weight for weight in trainer.model.parameters() if weight.requires_grad):
+        weight.data += 1e-4
+    with pytest.raises(LeakgaugeError, match="has been trained since"):
+        trainer.train()
+    assert not ledger.entries()

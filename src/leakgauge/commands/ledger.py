@@ -1,5 +1,5 @@
 from leakgauge.reporting.ledger_result import LedgerResult, data_set
-from leakgauge.session.ledger import data_sets
+from leakgauge.session.totals import data_sets
 
 ARGUMENTS = ()
 

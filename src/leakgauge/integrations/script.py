@@ -5,16 +5,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from leakgauge import storage
 from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.integrations.arguments import refuse
+from leakgauge.integrations.resuming import is_checkpoint
 from leakgauge.models.base import Base, open_base
 from leakgauge.models.encode import Example, example_of
 from leakgauge.models.tasks import CLASSIFY, blocks_of, head_weights, labelled_example, network_of, task_of
 from leakgauge.models.types import Model, Tokenizer
 
 _IGNORED = -100  # transformers' label for a token that has no loss
+_LOADED_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+TRAINED = "trained_by_leakgauge"  # an attribute of the model
 TEXT, LABEL = "leakgauge text", "leakgauge label"
 
 
@@ -54,11 +58,35 @@ def model_options(model: Model, base: Base) -> dict[str, Any]:
     return options | {"model": base.name, "text": TEXT, "quantize": "4bit" if quantized else None}
 
 
+def _block_samples(model: Model) -> dict[str, torch.Tensor]:
+    """A few numbers of each weight in the blocks, by its name without any adapter's wrapping."""
+    return {
+        f"{index}.{name.replace('.base_layer', '')}": weight.detach().flatten()[:256].float().cpu()
+        for index, block in enumerate(blocks_of(model))
+        for name, weight in block.named_parameters()
+        if weight.is_floating_point() and "lora_" not in name
+    }
+
+
 def start_digest(model: Model) -> str:
-    """Of what trains, and of the weights that are not drawn afresh each time the script runs."""
-    named = ((name, weight) for block in blocks_of(model) for name, weight in block.named_parameters())
-    kept = [weight.detach().flatten()[:16].tolist() for name, weight in named if "lora_" not in name]
+    """Of what trains, and of the type of the weights. `check_untrained` ties them to the base model's."""
+    kept = [sample[:16].tolist() for sample in _block_samples(model).values()]
     return storage.digest(kept, [(name, w.shape) for name, w in model.named_parameters() if w.requires_grad])
+
+
+def check_untrained(model: Model, original: Model) -> None:
+    """The release names its base model as the start. Earlier training would be outside its epsilon."""
+    own, theirs = _block_samples(model), _block_samples(original)
+    same = all(
+        any(torch.equal(own[name], sample.to(kind).float()) for kind in _LOADED_TYPES)
+        for name, sample in theirs.items()
+    )
+    adapted = any("lora_B" in name and weight.any() for name, weight in model.named_parameters())
+    if adapted or not same or getattr(model, TRAINED, False) or is_checkpoint(model.config.name_or_path):
+        raise LeakgaugeError(
+            "this model has been trained since it was published, and the guarantee could not cover that. "
+            "Nothing was spent. Load it afresh; to go on after a crash, train() finds its checkpoint itself"
+        )
 
 
 def start_head(model: Model, start: Model) -> None:

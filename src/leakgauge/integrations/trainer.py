@@ -12,14 +12,14 @@ from typing import Any
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from transformers.trainer_utils import TrainOutput, get_last_checkpoint
+from transformers.trainer_utils import TrainOutput
 
-from leakgauge import storage
 from leakgauge.commands.config import resolve
 from leakgauge.data.shapes import Data
 from leakgauge.errors import LeakgaugeError, UsageError
 from leakgauge.integrations import arguments, script
 from leakgauge.integrations.callbacks import DiscreetHandler
+from leakgauge.integrations.resuming import StepCount, named_checkpoint
 from leakgauge.methods import queries
 from leakgauge.methods.tuning import checked_gradients, save_model, write_log
 from leakgauge.models.encode import Units
@@ -47,16 +47,12 @@ _OPTIONS = (
     *("dataset", "budget", "spend_again", "max_advantage", "min_gain", "holdout", "probes", "canary_count"),
     *("operator", "data_name", "purpose", "recipients", "legal_basis", "data_origin", "max_length"),
 )
-_MARK = "leakgauge-run.txt"  # in a checkpoint
 
 
 class PrivateTrainer(transformers.Trainer):
     """Takes Trainer's arguments, with `epsilon`, `user` and others of `leakgauge.run`. See `release`."""
 
     model: Any
-    _taken: int  # steps, with any that were lost
-    _logged: int
-    _started = False
 
     def __init__(self, model: Any = None, args: Any = None, *more: Any, **keywords: Any) -> None:
         if args is None:
@@ -67,7 +63,8 @@ class PrivateTrainer(transformers.Trainer):
         super().__init__(model, arguments.for_the_loop(args), *more, **keywords)
         self._refuse_what_voids_the_guarantee()
         self.callback_handler.__class__ = DiscreetHandler
-        self._out, self._step = Path(args.output_dir, "leakgauge"), None
+        self._out, self._started, self._logged = Path(args.output_dir, "leakgauge"), False, 0
+        self._step: Callable[[], None] | None = None  # while training
         self._losses: list[float | None] = []
 
     def train(self, resume_from_checkpoint: Any = None, trial: Any = None, **keywords: Any) -> TrainOutput:  # type: ignore[override]
@@ -76,33 +73,25 @@ class PrivateTrainer(transformers.Trainer):
             raise arguments.refuse(
                 "hyperparameter_search", "every trial would spend; use `leakgauge plan --tune-on`"
             )
+        self._resume = named_checkpoint(resume_from_checkpoint or self.args.resume_from_checkpoint)
+        self._keywords, self._output = keywords, TrainOutput(0, math.nan, {})
         data, options, own = self._job
-        self._resume, self._output = (
-            resume_from_checkpoint or self.args.resume_from_checkpoint,
-            TrainOutput(0, math.nan, {}),
-        )
-        self._keywords = keywords
-        if isinstance(self._resume, str | Path) and not Path(self._resume, _MARK).is_file():
-            raise _foreign(self._resume)
         with open_job(data, options, self._out, own) as job:
             self._setup, self._folder = replace(job.setup, checks={}), job.session.folder
             with full_precision():  # before the charge, so that a model which cannot be trained costs nothing
+                if not self._started:
+                    script.check_untrained(self.model, job.setup.load_base())
                 checked_gradients(self._setup, as_trainable(self.model), [], True)
             prepared = prepare(job, options)
-            self.guarantee, reason = prepared.decision.design.guarantee, prepared.decision.design.reason
-            if reason:
-                log.warning(reason)
-            if (
-                prepared.job.setup.base.head
-                and saved_task(own.base.config) is not CLASSIFY
-                and not self._started
-            ):
-                script.start_head(self.model, prepared.job.setup.load_base())
-            self._started = True
-            model = job.session.spend(
-                queries.model(self._folder, prepared.job.setup, prepared.charge, 0)
-            ).value
-            self._steps_file(model.folder.parent).unlink(missing_ok=True)
+            setup, design = prepared.job.setup, prepared.decision.design
+            if design.reason:
+                log.warning(design.reason)
+            if setup.base.head and saved_task(own.base.config) is not CLASSIFY and not self._started:
+                script.start_head(self.model, setup.load_base())
+            self.guarantee, self._started = design.guarantee, True
+            setattr(self.model, script.TRAINED, True)
+            model = job.session.spend(queries.model(self._folder, setup, prepared.charge, 0)).value
+            StepCount(self._folder, model.folder.parent).close()
             self.model.load_state_dict(load_file(model.folder.with_name("trained.safetensors")), strict=False)
         return self._output
 
@@ -127,13 +116,13 @@ class PrivateTrainer(transformers.Trainer):
         for name in [name for name in ("loss", "train_loss") if name in logs and self._step]:
             losses = [each for each in self._losses[self._logged * (name == "loss") :] if each is not None]
             logs[name], self._logged = sum(losses) / len(losses) if losses else math.nan, len(self._losses)
-            logs["epsilon"] = epsilon_after(self.guarantee.rungs[0], self._taken)
+            logs["epsilon"] = epsilon_after(self.guarantee.rungs[0], self._count.taken)
         super().log(logs, start_time)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         super().save_model(output_dir, _internal_call)
         if self._step and output_dir and _internal_call:
-            Path(output_dir, _MARK).write_text(self._run)
+            self._count.mark(output_dir)
 
     def push_to_hub(self, *_: Any, **__: Any) -> Any:
         raise arguments.refuse(
@@ -145,11 +134,7 @@ class PrivateTrainer(transformers.Trainer):
             if getattr(self, name, None):
                 raise arguments.refuse(name, "it trains one given model on each record's cross-entropy")
         for name in ("compute_loss", "training_step", "get_train_dataloader"):
-            if getattr(type(self), name).__module__.partition(".")[0] not in (
-                "leakgauge",
-                "transformers",
-                "trl",
-            ):
+            if not getattr(type(self), name).__module__.startswith(("leakgauge.", "transformers.", "trl.")):
                 raise arguments.refuse(
                     f"your own {name}", "it draws the batches and computes their loss itself"
                 )
@@ -194,17 +179,16 @@ class PrivateTrainer(transformers.Trainer):
     def _tune(self, stage: Path, units: Units, recipe: Recipe) -> None:
         plan = recipe.plan
         assert isinstance(plan, Plan)
-        steps_file, self._run, self._logged, self._losses = self._steps_file(stage), stage.name, 0, []
-        self._taken = storage.read_json(steps_file, int) if steps_file.exists() else 0
-        checkpoint, done = self._checkpoint()
-        _advise(plan, done, self._taken)
+        self._count, self._logged, self._losses = StepCount(self._folder, stage), 0, []
+        checkpoint, done = self._count.resume(self._resume, self.args.output_dir)
+        _advise(plan)
         gradients, seconds = checked_gradients(self._setup, as_trainable(self.model), units, True), [1e-9]
-        if left := plan.steps - self._taken:
+        if left := plan.steps - self._count.taken:
             mechanism = Mechanism(replace(plan, steps=left), gradients.sizes)
 
             def step() -> None:
-                self._taken, started = self._taken + 1, time.perf_counter()
-                storage.write_json(steps_file, self._taken)  # first, since its result may be seen
+                started = time.perf_counter()
+                self._count.take()  # first, since its result may be seen
                 self.model.eval()
                 with frozen_in(gradients.trainable, gradients.check.precision), gradients.products():
                     mechanism.step(gradients, gradients.trainable.attach_gradient())
@@ -223,25 +207,12 @@ class PrivateTrainer(transformers.Trainer):
         write_log(stage, recipe, gradients, Fitted(gradients.tokens / sum(seconds), tuple(self._losses)))
 
     def _run_steps(self, step: Callable[[], None], checkpoint: str | None) -> None:
-        self._step = step  # type: ignore[assignment]
+        self._step = step
         try:
             output = super().train(checkpoint, **self._keywords)
         finally:
             self._step = None
         self._output = output._replace(training_loss=output.metrics["train_loss"])
-
-    def _checkpoint(self) -> tuple[str | None, int]:
-        """The one to go on from, and its steps. Unless told otherwise, an interrupted run takes its last."""
-        named = self._resume if isinstance(self._resume, str | Path) else None
-        path = named or (get_last_checkpoint(self.args.output_dir) if self._taken else None)
-        state, mark = Path(path or "", "trainer_state.json"), Path(path or "", _MARK)
-        if path and state.is_file() and mark.is_file() and mark.read_text() == self._run:
-            done = storage.read_json(state, dict[str, Any])["global_step"]
-            self._taken = max(self._taken, done)
-            return str(path), done
-        if named:
-            raise _foreign(named)
-        return None, 0
 
     def _store(self, stage: Path) -> None:
         trained = {
@@ -253,28 +224,9 @@ class PrivateTrainer(transformers.Trainer):
         merges = task_of(self.model) is CLASSIFY and hasattr(self.model, "get_base_model")
         save_model(stage, self._setup, copy.deepcopy(self.model).merge_and_unload() if merges else self.model)
 
-    def _steps_file(self, stage: Path) -> Path:
-        """Counts every step that was taken. One that is lost and taken again is two of the plan's."""
-        return self._folder.private / f"steps-{stage.name}.json"
 
-
-def _foreign(path: str | Path) -> LeakgaugeError:
-    return LeakgaugeError(
-        f"{path} is not a checkpoint of this private run, so no guarantee covers its weights"
-    )
-
-
-def _advise(plan: Plan, done: int, taken: int) -> None:
+def _advise(plan: Plan) -> None:
     records = round(plan.divisor / plan.sampling_rate)
     better, _ = defaults.schedule(records, records, None, None)
     if plan.divisor < better / 4:
-        log.warning(
-            "Batches of %.0f are mostly noise. About %d learn far more, with a higher learning_rate.",
-            plan.divisor,
-            better,
-        )
-    if taken > done:
-        log.warning(
-            "%d step(s) were lost after the last checkpoint. They count, so training ends that much sooner.",
-            taken - done,
-        )
+        log.warning("Batches of %.0f are mostly noise. About %d would learn far more.", plan.divisor, better)

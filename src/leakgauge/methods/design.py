@@ -1,7 +1,7 @@
 """From the options and the noised census to every setting of a run. It never sees the data."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -121,9 +121,12 @@ def design_training(options: Spending, census: Census) -> TrainingPlan:
 
 
 def design_run(
-    options: Gated, census: Census, one_model: bool = False, statistics: Mapping[str, float] | None = None
+    options: Gated,
+    census: Census,
+    one_model: bool = False,
+    statistics: Callable[[float], Mapping[str, float]] | None = None,
 ) -> Design:
-    """`statistics` holds a classifier's, each with its share of the squared signal."""
+    """`statistics` gives, for a signal-to-noise ratio, each of a classifier's and its share of the rest."""
     budget, rates = budget_of(options), split_rates(options, census.units)
     rungs = 1 if one_model else len(options.ladder or LADDER_RATIOS)
     gauges = GaugePlan(budget.gauge_noise(rungs, _GAUGE_SHARE), rungs, *floors(census.units, *rates, budget))
@@ -135,7 +138,8 @@ def design_run(
         )
     if statistics and isinstance(options, Run):
         gauges = replace(gauges, gain_clip=1)  # in right answers
-        squared = {name: share * signal**2 for name, share in statistics.items()}
+        spare = signal**2 - gauges.spend.event.steps / gauges.spend.event.noise_multiplier**2
+        squared = {name: share * spare for name, share in statistics(signal).items()}
         budget = budget.with_statistics(
             squared, {"accuracy": gauges.rungs}, ["labels"] * (not options.labels)
         )

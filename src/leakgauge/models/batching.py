@@ -15,7 +15,7 @@ def token_budget(device: torch.device) -> int:
 
 def training_budget(device: torch.device) -> int:
     """A GPU waits for the host between small batches, so it takes more wherever its memory allows."""
-    return token_budget(device) if device.type == "cpu" else 32_768
+    return token_budget(device) if device.type == "cpu" else 16_384
 
 
 def micro_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from leakgauge.reporting.results import Result, table
 from leakgauge.reporting.wording import bound, ledger_line
-from leakgauge.session.ledger import Entry, Spent
+from leakgauge.session.ledger_file import Entry
+from leakgauge.session.totals import Spent
 
 
 @dataclass(frozen=True)

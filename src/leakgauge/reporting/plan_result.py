@@ -14,7 +14,7 @@ from leakgauge.release.summary import ADVANTAGE, whole_advantage
 from leakgauge.reporting import wording
 from leakgauge.reporting.results import Result, table
 from leakgauge.reporting.wording import bound
-from leakgauge.session.ledger import Spent
+from leakgauge.session.totals import Spent
 from leakgauge.training.recipe import Footprint, Searched
 from leakgauge.training.sampling import Candidate
 

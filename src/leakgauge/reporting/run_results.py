@@ -24,7 +24,7 @@ from leakgauge.reporting.audit_result import AuditResult
 from leakgauge.reporting.paper import PaperComparison
 from leakgauge.reporting.results import Result, table
 from leakgauge.reporting.wording import interval
-from leakgauge.session.ledger import Spent
+from leakgauge.session.totals import Spent
 from leakgauge.storage import FORMAT_VERSION
 from leakgauge.training.recipe import TrainingLog
 from leakgauge.training.sampling import Comparison

@@ -11,7 +11,7 @@ from leakgauge.privacy.guarantee import Guarantee
 from leakgauge.privacy.plan import Plan
 from leakgauge.release.summary import bound as bound
 from leakgauge.release.summary import interval as interval
-from leakgauge.session.ledger import Spent
+from leakgauge.session.totals import Spent
 from leakgauge.training.recipe import Recipe
 
 COUNTS = {"record": "The count of records", "user": "The counts of users and their records"}

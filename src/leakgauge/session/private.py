@@ -107,7 +107,9 @@ class PrivateSession:
         def build(stage: Path) -> None:
             split = queries.draw_split(len(self._records.units), share, audit_rate)
             if min(split.held_out.sum(), split.audited.sum()) < 2:
-                raise LeakgaugeError("there are too few units to hold some out and train on the rest")
+                raise LeakgaugeError(
+                    "there is too little data to set some aside for the tests and train on the rest"
+                )
             save_file(vars(split), stage / "split.safetensors")
 
         stage = self.folder.stage("split", self.split_key(share, audit_rate), build)

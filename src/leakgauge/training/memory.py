@@ -16,6 +16,7 @@ from leakgauge.training.weights import Trainable
 
 GIB = 1 << 30
 CUDA_CONTEXT = 0.6 * GIB  # what the driver and the libraries take of a card
+_LEAST_ON_A_GPU = 2048  # tokens a batch; with fewer, recomputing is the faster way
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ def batching(
         fitted = Batching(1 << tokens.bit_length() - 1, recompute)
         return replace(fitted, peak=int(fixed + max(fitted.shape, least) * each))
 
-    if (whole := within(plain, False)).tokens >= max(1 << least.bit_length() - 1, usual // 16):
+    enough = max(1 << least.bit_length() - 1, 0 if network.device.type == "cpu" else _LEAST_ON_A_GPU)
+    if (whole := within(plain, False)).tokens >= enough:
         return whole
     one_block = plain / max(len(blocks_of(network)), 1)
     return within(_bytes_a_token(replace(trainable, recompute=True), probe) + 2 * one_block, True)

@@ -35,7 +35,8 @@ from leakgauge.privacy.queries import Split
 from leakgauge.release.evidence import Evidence
 from leakgauge.release.policy import policy_of
 from leakgauge.session.folder import Key, RunFolder
-from leakgauge.session.ledger import Ledger, draws, entries
+from leakgauge.session.ledger import Ledger, draws
+from leakgauge.session.ledger_file import entries
 from leakgauge.session.private import PrivateSession, Query
 from leakgauge.session.records import Records
 from leakgauge.training.recipe import Recipe

@@ -23,8 +23,8 @@ from leakgauge.release.policy import policy_of, store_policy
 from leakgauge.reporting.page import render_plan
 from leakgauge.reporting.plan_result import Longer, MethodCost, PlanResult, SynthesisCost
 from leakgauge.session.folder import open_run
-from leakgauge.session.ledger import refusal
 from leakgauge.session.records import Records, encode_units
+from leakgauge.session.totals import refusal
 from leakgauge.training import defaults
 from leakgauge.training.sampling import Candidate
 from leakgauge.workflow.audits.game import Outline

@@ -13,7 +13,7 @@ from leakgauge.reporting.page import render_page
 from leakgauge.reporting.results import ReportResult
 from leakgauge.reporting.run_results import Quoted, RunResult, SynthesisResult
 from leakgauge.session.folder import RunFolder, is_run_folder, open_run
-from leakgauge.session.ledger import spent_now
+from leakgauge.session.totals import spent_now
 
 Reported = RunResult | SynthesisResult | AuditResult
 _KINDS: dict[str, Any] = {"audit": AuditResult, "report": RunResult | SynthesisResult}

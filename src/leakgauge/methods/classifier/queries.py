@@ -11,7 +11,7 @@ from leakgauge.auditing.classifier import lone_scores, right_answers
 from leakgauge.auditing.gates import Readings
 from leakgauge.methods import design
 from leakgauge.methods.classifier.scoring import guesses_without_data, logits_of
-from leakgauge.methods.classifier.start import write_head
+from leakgauge.methods.classifier.start import evened, write_head
 from leakgauge.methods.design import Design
 from leakgauge.methods.queries import valued
 from leakgauge.methods.scoring import Tuned
@@ -27,8 +27,10 @@ from leakgauge.session.private import Charge, Query
 from leakgauge.session.records import Records
 from leakgauge.training.recipe import Trained
 
-# Of the squared signal.
-_SHARES = {"labels": 0.04, "accuracy": 0.02, "mean embedding": 0.04, "class means": 0.35}
+# Of the squared signal. The class means take more, the fewer units each class has for its noise.
+_SHARES, _MEANS_SHARES = {"labels": 0.04, "accuracy": 0.01, "mean embedding": 0.02}, (0.35, 0.85)
+_UNITS_A_DEVIATION = 60  # of a class, beyond which less noise in its mean gains little
+_USUAL_CLASSES = 30  # if they are not declared
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,13 @@ class Gauged:
 
 
 def design_classifier(options: Run, census: Census, one_model: bool = False) -> Design:
-    return design.design_run(options, census, one_model, _SHARES)
+    units = census.units * (1 - design.split_rates(options, census.units)[0])
+    wanted = units / (len(options.labels) or _USUAL_CLASSES) / _UNITS_A_DEVIATION
+
+    def shares(signal: float) -> dict[str, float]:
+        return _SHARES | {"class means": float(np.clip((wanted * signal) ** -2, *_MEANS_SHARES))}
+
+    return design.design_run(options, census, one_model, shares)
 
 
 def head(
@@ -50,14 +58,11 @@ def head(
             return queries.noised_sum(rows, noise), noise
 
         units = [records.units[unit][:RECORDS_READ] for unit in records.trained]
-        write_head(
-            stage / "head.safetensors",
-            setup,
-            units,
-            counts,
-            max(round(census.units * (1 - plan.holdout)), 1),
-            ask,
+        size, even = (
+            census.units * (1 - plan.holdout),
+            evened(counts, spends_of(plan)["labels"].event.noise_multiplier),
         )
+        write_head(stage / "head.safetensors", setup, units, even, max(round(size), 1), ask)
 
     return Query("head", charge, draw, lambda stage: stage / "head.safetensors", {"labels": counts})
 

@@ -10,6 +10,7 @@ from leakgauge.data.general import general_text
 from leakgauge.methods.setup import Setup
 from leakgauge.methods.synthesis.features import Ask, Corpus
 from leakgauge.methods.synthesis.meaning import Vectors, read_meaning
+from leakgauge.methods.synthesis.statistics import LABEL_BLUR
 from leakgauge.models.classifier import head_inputs
 from leakgauge.models.encode import Units
 
@@ -35,6 +36,14 @@ def write_head(
     weight = _SHARPNESS * meaning.means / spread
     bias = np.log(sizes + 1) - weight @ meaning.centre - _SHARPNESS * np.square(meaning.means).sum(1) / 2
     save_file({"weight": (weight / length).astype(np.float32), "bias": bias.astype(np.float32)}, path)
+
+
+def evened(counts: Mapping[str, float], noise: float) -> dict[str, float]:
+    """Each count, drawn towards their mean as far as noise explains their spread (James and Stein)."""
+    own = np.array(list(counts.values()))
+    chance = noise**2 + LABEL_BLUR**2 * own.mean()
+    kept = max(1 - chance / (own.var(ddof=1) + 1e-9), 0)
+    return dict(zip(counts, (own.mean() + kept * (own - own.mean())).tolist(), strict=True))
 
 
 def _short_public_texts() -> list[str]:

@@ -22,7 +22,7 @@ from leakgauge.privacy import queries
 from leakgauge.privacy.plan import Spend
 
 BLURRED = ("tokens by label", "token pairs", "lengths", "class means")
-_LABEL_BLUR = 1.5  # times the chance variation of a count, which is its root
+LABEL_BLUR = 1.5  # times the chance variation of a count, which is its root
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def read_labels(units: Units, declared: Sequence[str], spend: Spend) -> dict[str
     counts = queries.noised_keys((unit[0].record.label for unit in units), declared, spend)
     # Sharp shares are of no use, and where labels are alike in size they tell who was left out.
     sharp = np.array(list(counts.values()))
-    rough = sharp + np.sqrt(sharp) * queries.blurred(np.zeros(len(sharp)), _LABEL_BLUR)
+    rough = sharp + np.sqrt(sharp) * queries.blurred(np.zeros(len(sharp)), LABEL_BLUR)
     return dict(zip(counts, np.maximum(rough, sharp / 2).tolist(), strict=True))
 
 

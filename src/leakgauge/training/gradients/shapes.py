@@ -20,6 +20,7 @@ from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.weights import Trainable
 
 _SMALL_SHAPE = 3  # times fewer tokens, for what is left of a step
+_PADDED_TOKENS = 8192  # norms pad each unit to the longest, so a long one takes few short ones along
 
 
 def longest_shared(shape: int) -> int:
@@ -36,8 +37,9 @@ def packed(lengths: Sequence[int], shapes: Sequence[int]) -> Iterator[Batch]:
     while order:
         small = lengths[order[-1]] <= shapes[-1] and left <= shapes[0] - shapes[-1]
         room = shape = shapes[-1] if small else shapes[0]
-        batch = []
-        while fitting := bisect_right(order, room, key=lengths.__getitem__):
+        batch: list[int] = []
+        most = max(2 * shape, _PADDED_TOKENS) // max(lengths[order[-1]], 1)
+        while len(batch) < most and (fitting := bisect_right(order, room, key=lengths.__getitem__)):
             batch.append(order.pop(fitting - 1))
             room -= lengths[batch[-1]]
         left -= shape - room
