@@ -22,6 +22,7 @@ _CONTEXT.set_forkserver_preload(
     [
         "leakgauge.workflow.synthesize",
         "leakgauge.reporting.charts",
+        "leakgauge.training.sharded",
         "peft",
         "transformers.models.llama.modeling_llama",
     ]

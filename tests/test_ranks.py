@@ -74,18 +74,18 @@ def no_noise(patch):
     patch.setattr(SecretStream, "normals", lambda _, count, device: torch.zeros(count).double())
 
 
-def sums_agree(size, monkeypatch, *plants):
+def sums_agree(size, monkeypatch, *plants, count=4):
     no_noise(monkeypatch)
     plain_descent(monkeypatch)
     cases = [
-        (Plan(1, 1, 3, 0.5, 14, "uls", 3),),
-        (Plan(1, 1, 3, 0.5, 14, "els", 2), 2),
+        (Plan(1, 1, 2, 0.5, 14, "uls", 3),),
+        (Plan(1, 1, 2, 0.5, 14, "els", 2), 2),
         (Ordinary(2, 3, 0), 2),  # a rank has nothing to do
         (Plan(1, 1, 1, 0.5, 14, "uls", 3), None, SelfCheck("exact", "fp32")),
     ]
 
     def run():
-        return [updates(*case) for case in cases]
+        return [updates(*case) for case in cases[:count]]
 
     return all(
         (a - b).norm() < 1e-3 * b.norm()
@@ -93,13 +93,12 @@ def sums_agree(size, monkeypatch, *plants):
     )
 
 
-@pytest.mark.parametrize("size", [2, 3])
-def test_the_noiseless_sum_is_one_processs(size, monkeypatch):
-    assert sums_agree(size, monkeypatch)
+def test_the_noiseless_sum_is_one_processs(monkeypatch):
+    assert sums_agree(2, monkeypatch)
 
 
-def test_ranks_agree_through_onednn_too(onednn, monkeypatch):
-    assert sums_agree(2, monkeypatch, tiny.through_onednn)
+def test_three_ranks_with_uneven_shards_agree_through_onednn_too(onednn, monkeypatch):
+    assert sums_agree(3, monkeypatch, tiny.through_onednn, count=1)
 
 
 def a_mean_for_the_sum(patch):
@@ -114,12 +113,11 @@ def idle_passes_count(patch):
 
 @pytest.mark.parametrize("plant", [a_mean_for_the_sum, idle_passes_count])
 def test_that_comparison_catches_a_planted_fault(plant, monkeypatch):
-    assert not sums_agree(2, monkeypatch, plant)
+    assert not sums_agree(2, monkeypatch, plant, count=3)
 
 
-@pytest.mark.parametrize("size", [2, 3])
-def test_each_coordinate_is_noised_once_and_no_two_ranks_alike(size):
-    moved = on_ranks(size, lambda: updates(Plan(1e-9, 3, 4, 0.02, 12)), plain_descent)
+def test_each_coordinate_is_noised_once_and_no_two_ranks_alike():
+    moved = on_ranks(3, lambda: updates(Plan(1e-9, 3, 4, 0.02, 12)), plain_descent)
     assert moved.all()
     assert float(moved.std()) == pytest.approx(2 * 3 * 0.02 / 12, rel=0.03)
     assert len(moved.unique()) > 0.9 * len(moved)

@@ -276,3 +276,11 @@ def test_an_interrupted_stage_is_built_again():
             folder.stage("s", {}, crash)
         built = folder.stage("s", {}, lambda stage: (stage / "whole").touch())
     assert {path.name for path in built.iterdir()} == {"whole", "digests.json"}
+
+
+def test_the_quick_demo_releases_a_classifier(encoder_folder):
+    result = leakgauge.demo(
+        quick=True, model=encoder_folder, records=600, max_advantage=0.9, canary_count=100
+    )
+    assert (result.evidence.specification.policy.product, len(result.classes)) == ("classifier", 5)
+    assert "Generated clinical records" in result.report.read_text()

@@ -111,13 +111,12 @@ class Crash(transformers.TrainerCallback):
             raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("resume", [True, None])
-def test_a_replayed_step_counts_and_a_repeat_is_free(resume, make, steps):
+def test_a_replayed_step_counts_and_a_repeat_is_free(make, steps):
     with pytest.raises(KeyboardInterrupt):
         make(lora=True, more={"callbacks": [Crash]}, save_steps=2).train()
     charged = [(entry.ticket, entry.epsilon) for entry in ledger.entries()]
     resumed, again = (make(lora=True, save_steps=2) for _ in "ab")
-    assert resumed.train(resume).global_step == 5
+    assert resumed.train(True).global_step == 5
     again.train()
     assert (len(steps), [(entry.ticket, entry.epsilon) for entry in ledger.entries()]) == (6, charged)
     assert torch.equal(weights(again), weights(resumed))

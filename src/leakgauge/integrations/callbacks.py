@@ -9,7 +9,9 @@ _REPORTERS = ("transformers.integrations.", "transformers.utils.notebook.")
 _PRINTERS = ("ProgressCallback", "PrinterCallback")
 
 
-class DiscreetHandler(CallbackHandler):
+class DiscreetHandler(CallbackHandler):  # type: ignore[misc]
+    callbacks: list[Any]
+
     def call_event(self, event: str, args: Any, state: Any, control: Any, **given: Any) -> Any:
         if "logs" in given and state.log_history:
             state.log_history[-1] = _covered(state.log_history[-1])
@@ -18,8 +20,8 @@ class DiscreetHandler(CallbackHandler):
         try:
             for callback in everyone:
                 self.callbacks = [callback]
-                control = CallbackHandler.call_event(
-                    self, event, args, state, control, **given if _reports(callback) else withheld
+                control = super().call_event(
+                    event, args, state, control, **given if _reports(callback) else withheld
                 )
         finally:
             self.callbacks = everyone

@@ -49,7 +49,7 @@ _OPTIONS = (
 )
 
 
-class PrivateTrainer(transformers.Trainer):
+class PrivateTrainer(transformers.Trainer):  # type: ignore[misc]
     """Takes Trainer's arguments, with `epsilon`, `user` and others of `leakgauge.run`. See `release`."""
 
     model: Any
@@ -67,7 +67,7 @@ class PrivateTrainer(transformers.Trainer):
         self._step: Callable[[], None] | None = None  # while training
         self._losses: list[float | None] = []
 
-    def train(self, resume_from_checkpoint: Any = None, trial: Any = None, **keywords: Any) -> TrainOutput:  # type: ignore[override]
+    def train(self, resume_from_checkpoint: Any = None, trial: Any = None, **keywords: Any) -> TrainOutput:
         """Holds some units out for the attacks, and trains on the rest. A repeat is free."""
         if trial is not None:
             raise arguments.refuse(

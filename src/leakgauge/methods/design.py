@@ -22,6 +22,7 @@ _AUDITED_MEMBERS = 4000  # more would cost scoring time and barely narrow the bo
 _LEAST_MEASURED = 2500  # with fewer units, no share of them can show the default limit
 _DEVIATION = 0.0175  # of a measured advantage; a model with no leak then gets a bound near 0.08
 _GAUGE_SHARE = 0.15  # adds about 1% to the total, since independent noises add in squares
+_CLASSIFIER_GAUGE_SHARE = 0.25  # its class means leak a little, which leaves less room below the limit
 _PROOF_SHARE = 0.5  # of the signal that a proof allows; the model keeps 85% of it
 
 
@@ -128,8 +129,9 @@ def design_run(
 ) -> Design:
     """`statistics` gives, for a signal-to-noise ratio, each of a classifier's and its share of the rest."""
     budget, rates = budget_of(options), split_rates(options, census.units)
-    rungs = 1 if one_model else len(options.ladder or LADDER_RATIOS)
-    gauges = GaugePlan(budget.gauge_noise(rungs, _GAUGE_SHARE), rungs, *floors(census.units, *rates, budget))
+    rungs = len(options.ladder or LADDER_RATIOS[: 1 if one_model else None])
+    share = _CLASSIFIER_GAUGE_SHARE if statistics else _GAUGE_SHARE
+    gauges = GaugePlan(budget.gauge_noise(rungs, share), rungs, *floors(census.units, *rates, budget))
     resolution, signal = gates.advantage_resolution(gauges), 1 / accounting.gaussian_noise(*budget.rest)
     if needs_proof(options, resolution):
         gauges, signal = (

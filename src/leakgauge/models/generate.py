@@ -160,14 +160,14 @@ class _Reader:
 
     def keep(self, rows: np.ndarray) -> None:
         if self._read:
-            self._cache.reorder_cache(torch.from_numpy(rows).to(self._model.device))  # type: ignore[arg-type]
+            self._cache.reorder_cache(torch.from_numpy(rows).to(self._model.device))
 
 
-class _Reserved(DynamicLayer):
+class _Reserved(DynamicLayer):  # type: ignore[misc]
     """Keys and values in space set aside beforehand. transformers' own layer copies them at every token."""
 
     def __init__(self, rows: int, length: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._size = length, rows
         self._spaces: list[Tensor] = []
 

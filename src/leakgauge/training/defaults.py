@@ -1,6 +1,6 @@
 """Default training settings, from the (noised) number of records and the noise.
 
-`benchmarks/defaults.py` and `user_norms.py` hold the experiments, and docs/benchmarks.md their results.
+`benchmarks/defaults.py` and `user_norms.py` hold the experiments, and docs/defaults.md their results.
 """
 
 import math

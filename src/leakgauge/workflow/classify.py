@@ -30,7 +30,7 @@ def prepare_classifier(job: Job, options: Run) -> Prepared:
     control = scoring.positive_control(folder, job.setup)
     with session.ledger.lock():  # no other run takes the room that the census was charged with
         counts = census(session, options).value
-        design = queries.design_classifier(scheduled(job, options, counts), counts, scripted)
+        design = queries.design_classifier(scheduled(job, options, counts), counts)
         charge = model_queries.models_charge(options, design, {**job.script, "--labels": options.labels})
         check_labels_possible(session, options, charge, counts)
         begun = begin(job, options, charge, None)

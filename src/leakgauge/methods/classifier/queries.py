@@ -39,14 +39,15 @@ class Gauged:
     accuracies: list[float]  # of the model, of the commonest label and without data
 
 
-def design_classifier(options: Run, census: Census, one_model: bool = False) -> Design:
+def design_classifier(options: Run, census: Census) -> Design:
+    """With no ladder unless one is given: what leaks is the class means, which all its models would share."""
     units = census.units * (1 - design.split_rates(options, census.units)[0])
     wanted = units / (len(options.labels) or _USUAL_CLASSES) / _UNITS_A_DEVIATION
 
     def shares(signal: float) -> dict[str, float]:
         return _SHARES | {"class means": float(np.clip((wanted * signal) ** -2, *_MEANS_SHARES))}
 
-    return design.design_run(options, census, one_model, shares)
+    return design.design_run(options, census, one_model=True, statistics=shares)
 
 
 def head(
