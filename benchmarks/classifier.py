@@ -102,7 +102,7 @@ def main():
     parser.add_argument("case", choices=["opacus", "trainer"])
     parser.add_argument("--model", default="distilbert/distilroberta-base")
     parser.add_argument("--records", type=int, default=4000)
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.003, 0.01])
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.0003, 0.001, 0.003])
     args = parser.parse_args()
     rows = rows_of(Path(args.data, "sst2_train.jsonl"))
     rows = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))[: args.records]]

@@ -24,7 +24,7 @@ from leakgauge.privacy.census import Census
 from leakgauge.privacy.guarantee import price
 from leakgauge.privacy.mechanism import clipped_sum
 from leakgauge.session import ledger
-from leakgauge.training.gradients import rows
+from leakgauge.training.gradients import classifier
 from leakgauge.training.recipe import Ordinary, Recipe
 
 USERS = [
@@ -61,12 +61,15 @@ def subject_of(own):
 
 @pytest.mark.parametrize("device", tiny.DEVICES)
 @pytest.mark.parametrize("tune", ["lora", "full"])
-@pytest.mark.parametrize("architecture", tiny.ENCODERS)
-def test_an_encoders_clipped_sum_is_the_oracles(architecture, tune, device):
+@pytest.mark.parametrize(
+    ("architecture", "pooled"), [*((name, True) for name in tiny.ENCODERS), ("bert", False)]
+)
+def test_an_encoders_clipped_sum_is_the_oracles(architecture, pooled, tune, device):
     own = setup_for(tiny.save_encoder(architecture, "encoder"), tune=tune, device=device)
+    own = replace(own, base=replace(own.base, pooled=pooled))
     total, check = clipped(own, subject := subject_of(own), USERS)
     expected = sum(0.01 * torch.nn.functional.normalize(oracle(subject, records), dim=0) for records in USERS)
-    assert (check.path, bool(check.row_counts)) == ("fast", True), check.note
+    assert (check.path, bool(check.row_counts or check.batch_shapes)) == ("fast", True), check.note
     assert (total - expected).norm() < 0.004 * expected.norm()
 
 
@@ -75,16 +78,16 @@ def test_a_user_moves_the_sum_by_the_clip_norm_and_a_leak_between_rows_is_caught
     whole, _ = clipped(own, subject := subject_of(own), USERS)
     for user in range(len(USERS)):
         assert (whole - clipped(own, subject, USERS[:user] + USERS[user + 1 :])[0]).norm() <= 0.01
-    subject.network.bert.embeddings.register_forward_hook(lambda _, __, states: states + states.mean(0))
+    subject.network.bert.embeddings.register_forward_hook(lambda _, __, states: states + states.mean((0, 1)))
     assert clipped(replace(own, checks={}), subject, USERS)[1].path == "exact"
 
 
 def test_each_unit_is_in_one_batch_whose_shape_is_among_its_widths():
     units = [tiny.unit_of(records) for records in USERS * 9]
-    batches = list(rows.in_rows(units, {8: (6, 2), 12: (4,), 32: (2,)}))
+    batches = list(classifier.in_rows(units, {8: (6, 2), 12: (4,), 32: (2,)}))
     assert sorted(index for batch, _ in batches for index in batch) == list(range(len(units)))
     for batch, shape in batches:
-        (width,) = {rows.width_of(units[index]) for index in batch}
+        (width,) = {classifier.width_of(units[index]) for index in batch}
         assert shape in {8: (48, 16), 12: (48,)}.get(width, (None,))
         assert sum(len(units[index]) for index in batch) <= (shape // width if shape else 3)
 

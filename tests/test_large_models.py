@@ -15,7 +15,7 @@ import transformers
 
 import leakgauge
 from leakgauge import LeakgaugeError, UsageError
-from leakgauge.methods import setup
+from leakgauge.methods import checks, setup
 from leakgauge.methods.tuning import checked_gradients
 from leakgauge.models.adapters import without_adapter
 from leakgauge.models.base import open_base
@@ -24,6 +24,7 @@ from leakgauge.models.score import score
 from leakgauge.options import Tuning
 from leakgauge.privacy import randomness
 from leakgauge.privacy.mechanism import Mechanism, clipped_sum
+from leakgauge.privacy.plan import Plan
 from leakgauge.session import ledger
 from leakgauge.training import loop
 from leakgauge.workflow import export
@@ -200,3 +201,10 @@ def test_only_the_named_layers_get_adapters(model_folder):
     assert {name.split(".")[-3] for name in names} == {"q_proj", "v_proj"}
     with pytest.raises(UsageError, match=r"no layer 'query'.*q_proj"):
         leakgauge.plan(RECORDS, model=model_folder, target_modules="q_proj,query", device_memory=8)
+
+
+def test_the_canary_checks_narrow_head_suits_a_start_token_with_a_high_number():
+    own = setup.open_setup(Tuning(model=saved("llama")))
+    own.base.tokenizer.bos_token = own.base.tokenizer.convert_ids_to_tokens(tiny.VOCABULARY - 1)
+    checks._train_on_canaries(Path(), own, Plan(1, 1, 1, 0.1, 50), 100)
+    assert json.loads(Path("training.json").read_text())["self_check"]["batch_shapes"]

@@ -106,7 +106,9 @@ def checked_gradients(setup: Setup, trainable: Trainable, units: Units, private:
 def _check(setup: Setup, trainable: Trainable, private: bool) -> tuple[SelfCheck, Batching]:
     network, rows = trainable.network, len(head_of(trainable.network).weight)
     # The canary check's head is narrower than the vocabulary.
-    probes = [replace(p, ids=np.where(p.scored, p.ids % rows, p.ids)) for p in setup.examples(PROBES)]
+    probes = [
+        p if setup.base.task is CLASSIFY else replace(p, ids=p.ids % rows) for p in setup.examples(PROBES)
+    ]
     batches = Batching(token_budget(setup.device), False)
     with suppress(Exception):  # the self-check will say why the fast path fails
         weights = int(network.get_memory_footprint())

@@ -38,5 +38,11 @@ def fill_pooling_block(model: Model) -> set[str]:
     return {name for name, weight in model.named_parameters() if weight in own}
 
 
+def pooled(block: Any, states: torch.Tensor, means: torch.Tensor) -> torch.Tensor:
+    """What the pooling block gives, without its products."""
+    output: torch.Tensor = block.output.LayerNorm(block.attention.output.LayerNorm(_GAIN * means + states))
+    return output
+
+
 def tuned_blocks(network: Model) -> list[torch.nn.Module]:
     return blocks_of(network)[: -1 if has_pooling_block(network.config) else None]

@@ -13,9 +13,9 @@ from leakgauge.models.products import running, wide_linear
 from leakgauge.models.tasks import CLASSIFY, task_of
 from leakgauge.privacy import ghost
 from leakgauge.privacy.ghost import GhostGradients, Layout, Outer, ParameterGradients
+from leakgauge.training.gradients.classifier import needs_rows, traced_end_to_end, traced_rows
 from leakgauge.training.gradients.hooks import Trace, Uses, hooked, products_in
 from leakgauge.training.gradients.packing import packed_attention, packed_hidden_states
-from leakgauge.training.gradients.rows import traced_rows
 from leakgauge.training.gradients.units import Unit, length
 from leakgauge.training.weights import Trainable
 
@@ -47,7 +47,9 @@ def fast_gradients(
 
 def traced(trainable: Trainable, batch: Sequence[Unit], bf16: bool, shape: int | None) -> Trace:
     if task_of(trainable.network) is CLASSIFY:
-        return traced_rows(trainable, batch, bf16, shape)
+        return (traced_rows if needs_rows(trainable.network) else traced_end_to_end)(
+            trainable, batch, bf16, shape
+        )
     network, chunks = trainable.network, [chunk.inputs for unit in batch for chunk in unit]
     layout = Layout([length(unit) for unit in batch], network.device, shape)
     with packed_attention(network), hooked(network.base_model, layout, trainable.recompute) as trace:

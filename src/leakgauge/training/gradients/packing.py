@@ -23,9 +23,10 @@ class _Packing:
     shapes: list[tuple[int, int]]  # each block's chunks and width
     pad: Tensor  # the token that fills each place of the blocks
     unpad: Tensor  # each token's place
+    real: list[Tensor] | None  # [chunks, width] of each block, if tokens see later ones and so need a mask
 
 
-def _packing(lengths: NDArray[np.int64], filler: int, device: torch.device) -> _Packing:
+def _packing(lengths: NDArray[np.int64], filler: int, device: torch.device, causal: bool) -> _Packing:
     starts, step = lengths.cumsum() - lengths, np.select([lengths <= 8, lengths <= 32], [8, 16], 32)
     widths = -(-lengths // step) * step
     blocks = [
@@ -36,9 +37,11 @@ def _packing(lengths: NDArray[np.int64], filler: int, device: torch.device) -> _
     pad = np.concatenate(blocks, axis=None)
     # Filler has no loss, so it may take any token's output: it sends back a gradient of zero.
     unpad = np.pad(np.unique(pad, return_index=True)[1], (0, filler))
-    return _Packing(
-        [block.shape for block in blocks], *(torch.from_numpy(x).to(device) for x in (pad, unpad))
+    real = (
+        None if causal else [torch.from_numpy(np.diff(block, prepend=-1) > 0).to(device) for block in blocks]
     )
+    shapes = [block.shape for block in blocks]
+    return _Packing(shapes, torch.from_numpy(pad).to(device), torch.from_numpy(unpad).to(device), real)
 
 
 def _attend(
@@ -52,17 +55,31 @@ def _attend(
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    """Causal attention with each chunk in a row of its own. A mask would let a NaN cross records."""
+    """Attention with each chunk in a row of its own. In one row, a NaN would cross records."""
     sizes = [count * width for count, width in packing.shapes]
     padded = (x[0].transpose(0, 1).index_select(0, packing.pad).split(sizes) for x in (query, key, value))
     outputs = []
-    for shape, *parts in zip(packing.shapes, *padded, strict=True):
+    for index, (shape, *parts) in enumerate(zip(packing.shapes, *padded, strict=True)):
+        own = packing.real[index][:, None, None] if packing.real else None
         q, k, v = (part.unflatten(0, shape).transpose(1, 2) for part in parts)
         output = torch.nn.functional.scaled_dot_product_attention(
-            q, k, v, is_causal=True, scale=scaling, enable_gqa=q.shape[1] != k.shape[1]
+            q, k, v, own, is_causal=own is None, scale=scaling, enable_gqa=q.shape[1] != k.shape[1]
         )
         outputs.append(output.transpose(1, 2).flatten(0, 1))
     return torch.cat(outputs).index_select(0, packing.unpad)[None], None
+
+
+def chunk_means(states: Tensor, packing: _Packing) -> Tensor:
+    """[tokens, width]: each token gets the mean of its chunk."""
+    assert packing.real
+    blocks = states.index_select(0, packing.pad).split([count * width for count, width in packing.shapes])
+    means = (
+        (
+            (block.view(*real.shape, -1) * real[:, :, None]).sum(1) / real.sum(1, keepdim=True)
+        ).repeat_interleave(real.shape[1], 0)
+        for block, real in zip(blocks, packing.real, strict=True)
+    )
+    return torch.cat(list(means)).index_select(0, packing.unpad)
 
 
 AttentionInterface.register(_ATTENTION, _attend)
@@ -85,18 +102,25 @@ def packed_attention(network: Model) -> Iterator[None]:
         config._attn_implementation = usual
 
 
-def packed_hidden_states(network: Model, chunks: Sequence[NDArray[np.int32]], filler: int) -> Tensor:
-    """[tokens + filler, width]: what the model would hand to its head. It needs `packed_attention`."""
+def packed_inputs(
+    network: Model, chunks: Sequence[NDArray[np.int32]], filler: int, causal: bool = True
+) -> dict[str, Any]:
+    """For a forward pass within `packed_attention`."""
     lengths = np.array([len(chunk) for chunk in chunks])
     ids, positions = (
-        torch.from_numpy(np.pad(np.concatenate(rows), (0, filler))).long().to(network.device)
+        torch.from_numpy(np.pad(np.concatenate(rows), (0, filler))).long().to(network.device)[None]
         for rows in (chunks, [np.arange(length) for length in lengths])
     )
-    output = network.base_model(
-        input_ids=ids[None],
-        position_ids=positions[None],
-        use_cache=False,
-        packing=_packing(lengths, filler, network.device),
-    )
-    hidden: Tensor = output.last_hidden_state[0]
+    return {
+        "input_ids": ids,
+        "position_ids": positions,
+        "packing": _packing(lengths, filler, network.device, causal),
+    }
+
+
+def packed_hidden_states(network: Model, chunks: Sequence[NDArray[np.int32]], filler: int) -> Tensor:
+    """[tokens + filler, width]: what a language model would hand to its head."""
+    hidden: Tensor = network.base_model(
+        **packed_inputs(network, chunks, filler), use_cache=False
+    ).last_hidden_state[0]
     return hidden

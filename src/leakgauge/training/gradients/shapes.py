@@ -13,8 +13,8 @@ from leakgauge.models.embed import widest_shared
 from leakgauge.models.encode import Example
 from leakgauge.models.products import training_products
 from leakgauge.models.tasks import CLASSIFY, has_experts, labelled_example, task_of
+from leakgauge.training.gradients.classifier import WIDTHS, needs_rows
 from leakgauge.training.gradients.fast import traced
-from leakgauge.training.gradients.rows import WIDTHS
 from leakgauge.training.gradients.units import Batch, Unit, length, unit_of
 from leakgauge.training.recipe import SelfCheck
 from leakgauge.training.weights import Trainable
@@ -70,7 +70,7 @@ def with_shapes(
     usual, even = torch.get_num_threads(), 1 << torch.get_num_threads().bit_length() - 1
     for threads in (None, even) if even < usual and trainable.network.device.type == "cpu" else (None,):
         with on_threads(threads), training_products(trainable.network):
-            if task_of(trainable.network) is CLASSIFY:
+            if needs_rows(trainable.network):
                 if counts := _steady_rows(trainable, check.precision == "bf16", probe, budget):
                     return replace(check, row_counts=counts, threads=threads)
             elif shapes := _steady_shapes(trainable, check.precision == "bf16", probe, budget, window):
@@ -83,6 +83,8 @@ def _steady_shapes(
 ) -> tuple[int, ...]:
     def unit(tokens: int, shift: int = 0) -> Unit:
         ids = np.resize(np.roll(probe.ids, shift), max(min(tokens, window - 1), 1) + 1)
+        if task_of(trainable.network) is CLASSIFY:
+            return unit_of([labelled_example(ids[:-1].tolist(), 0)])
         return unit_of([Example(ids, np.arange(len(ids)) > 0)])
 
     def rows(batch: Sequence[Unit], shape: int) -> tuple[torch.Tensor, ...]:

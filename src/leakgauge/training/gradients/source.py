@@ -9,12 +9,11 @@ from torch import Tensor
 from leakgauge.models.batching import token_budget
 from leakgauge.models.encode import Example
 from leakgauge.models.products import training_products
-from leakgauge.models.tasks import CLASSIFY, task_of
 from leakgauge.privacy.ghost import GhostGradients
 from leakgauge.privacy.mechanism import Draws
+from leakgauge.training.gradients.classifier import WIDTHS, in_rows, needs_rows
 from leakgauge.training.gradients.exact import exact_gradients, summed
 from leakgauge.training.gradients.fast import fast_gradients
-from leakgauge.training.gradients.rows import WIDTHS, in_rows
 from leakgauge.training.gradients.shapes import on_threads, packed
 from leakgauge.training.gradients.units import Unit, length, split, unit_of
 from leakgauge.training.recipe import SelfCheck
@@ -50,7 +49,7 @@ class Gradients:
         )
         if self.check.path == "exact":
             return [([unit], None) for unit in units]
-        if task_of(self.trainable.network) is CLASSIFY:
+        if needs_rows(self.trainable.network):
             batches = in_rows(
                 units, self.check.row_counts if self._private else {w: [usual // w] for w in WIDTHS}
             )
