@@ -78,7 +78,7 @@ def _upper_bounds(evidence: Evidence) -> Iterator[tuple[str, float]]:
         yield row + "# [|]", rung.proved.epsilon
         yield row + "[^|[]+ [|] # [|]", rung.proved.advantage
     if chosen < len(judged):
-        yield "attacks tried [|] [|] at most #", 50 + 50 * judged[chosen].advantage.high
+        yield "attacks tried [|] [|] at most #", 50 + 50 * min(judged[chosen].advantage.high, proved)
         yield "right at most # times", 50 + 50 * judged[chosen].advantage.high
         yield "an advantage of at most #, at 95", judged[chosen].advantage.high
 

@@ -107,10 +107,10 @@ def usefulness(evaluation: Evaluation, gate: Gates, units: str) -> str:
             f"A simple model that learns from it finds each word of unseen real {units} {likelier} than "
             "one that learns from public text."
         )
-    capped = " (larger gains count as 65%)" * (gate.gain.value > 0.3)
+    capped = " Large gains were capped, so the true figure may be higher." * (gate.gain.value > 0.3)
     return (
-        f"On {units} that it never saw, it finds the right next word {likelier} than the untuned model "
-        f"does{capped}."
+        f"On text that it never saw, it finds the right next word {likelier} "
+        f"than the untuned model does.{capped}"
     )
 
 

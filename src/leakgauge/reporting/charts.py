@@ -91,7 +91,7 @@ def training(name: str, losses: Sequence[float | None], rung: Rung) -> str:
         )
         axes.set_xlabel("Step")
         axes.set_ylabel("Loss on the step's records", color=_COLOURS[0])
-        right.set_ylabel("Epsilon spent by this model (dashed)", color=_COLOURS[5])
+        right.set_ylabel("Epsilon spent (dashed)", color=_COLOURS[5])
         right.set_ylim(bottom=0)
         right.spines["top"].set_visible(False)
 

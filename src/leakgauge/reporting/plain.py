@@ -95,12 +95,13 @@ def promise(evidence: Evidence) -> str:
 
 def bars(evidence: Evidence) -> Iterator[tuple[str, str, int]]:
     """Who guesses, a word for the figure, and the right guesses in 100."""
+    proved = whole_advantage(evidence.guarantee)  # which may be less than a small sample can show
     yield "A coin toss", "", 50
     if gate := _examined(evidence):
-        yield "The attacks tried", "at most", right_guesses(gate.advantage.high)
+        yield "The attacks tried", "at most", right_guesses(min(gate.advantage.high, proved))
     if limit := evidence.specification.policy.max_advantage:
         yield "The limit that was set", "", right_guesses(limit)
-    yield "Any attack, now or later", "at most", right_guesses(whole_advantage(evidence.guarantee))
+    yield "Any attack, now or later", "at most", right_guesses(proved)
 
 
 def checks(evidence: Evidence) -> Iterator[Check]:
