@@ -23,6 +23,7 @@ from leakgauge.methods import scoring, setup, tuning
 from leakgauge.privacy import queries
 from leakgauge.privacy.randomness import SecretStream
 from leakgauge.session.folder import open_run
+from leakgauge.training.loop import Fitted
 from leakgauge.training.recipe import Ordinary
 
 
@@ -154,7 +155,7 @@ def test_an_unaudited_release_does_not_inherit_an_earlier_verdict(copied):
 def test_a_diverged_baseline_decides_nothing_but_a_diverged_model_is_refused(copied, monkeypatch):
     def diverge(gradients, *_):
         next(iter(gradients.trainable.spans)).data.fill_(torch.nan)
-        return 1.0
+        return Fitted(1.0, ())
 
     monkeypatch.setattr(tuning, "fit", diverge)
     shutil.rmtree(next(Path("copy/private/stages").glob("baseline-*")))

@@ -31,6 +31,7 @@ from leakgauge.privacy import accounting
 from leakgauge.privacy.randomness import SecretStream
 from leakgauge.session import ledger
 from leakgauge.session.folder import open_run
+from leakgauge.workflow.audits.game import outline
 
 CHAT = Chat((Message("system", "Be kind"), Message("user", "Hi\n\nthere"), Message("assistant", "Hello")))
 
@@ -81,7 +82,7 @@ def test_an_ordinary_pipeline_echoes_its_canaries_and_releases_nothing(model_fol
         {"text": " ".join(chr(65 + a) + chr(65 + b) for a, b in row), "y": i % 2}
         for i, row in enumerate(words)
     ]
-    rows += [{"text": "no more", "y": 0}] * 70
+    rows += [{"text": f"no {i}", "y": 0} for i in range(70)]
     options = {
         "model": model_folder,
         "label": "y",
@@ -109,6 +110,13 @@ def test_an_ordinary_pipeline_echoes_its_canaries_and_releases_nothing(model_fol
     monkeypatch.setattr(tuning, "fit", None)
     monkeypatch.setattr(generation, "sample", None)
     assert leakgauge.synthesize(rows, no_privacy=True, **options).echo == result.echo
+
+
+def test_holding_records_out_leaves_fewer_canaries_and_no_error_after_the_charge():
+    records = [Labelled(f"a note of case {i}", "") for i in range(180)]
+    with pytest.raises(LeakgaugeError, match="100 canaries need"):
+        outline(records, Synthesis(echo=True))
+    assert outline(records, Synthesis(echo=True), or_fewer=True).count == 90
 
 
 def test_a_user_has_one_vote_however_many_records(model_folder):

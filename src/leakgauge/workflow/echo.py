@@ -51,7 +51,8 @@ def play(job: Job, options: Synthesis, method: Method, tools: Tools) -> AuditRes
     folder, setup, private = tools.folder, job.setup, job.session.confidential()
     rows = units_of(private, private.trained, None)
     records = [row.record for unit in rows for row in unit]
-    planned = outline(records, options)
+    # The whole file was checked before the charge, but some of it has since been held out.
+    planned = outline(records, options, or_fewer=True)
     inputs = game_inputs(planned, options)
     game = folder.value("game", {"inputs": inputs}, Game, lambda: new_game(planned, options, inputs))
     prompted = [canary.prompted(options.template) for canary in game.canaries]

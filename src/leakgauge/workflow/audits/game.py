@@ -42,7 +42,8 @@ class Outline:
     starts: list[Labelled]
 
 
-def outline(records: Sequence[Labelled], options: Planting) -> Outline:
+def outline(records: Sequence[Labelled], options: Planting, or_fewer: bool = False) -> Outline:
+    """With `or_fewer`, records that are too few get as many canaries as they allow."""
     given = options.given("canary_count")
     count = options.canary_count if given else min(options.canary_count, max(len(records) // 4, _LEAST_COUNT))
     lengths = sorted((len(record.text.split(maxsplit=_WORDS)) for record in records), reverse=True)
@@ -59,7 +60,10 @@ def outline(records: Sequence[Labelled], options: Planting) -> Outline:
     else:
         drawn = np.random.default_rng(options.seed).integers(len(records), size=4 * count)
         starts = [Labelled("", records[index].label) for index in drawn.tolist()]
-    if real and count > min(len(starts), len(records) // 2):
+    most = min(len(starts), len(records) // 2) if real else count
+    if or_fewer and most > 1:
+        count = min(count, most)
+    if count > most:
         raise LeakgaugeError(
             f"{count:,} canaries need as many distinct records of {real} words, and {2 * count:,} records "
             f"in all; there are {len(starts):,} and {len(records):,}. Lower --canary-count or "
