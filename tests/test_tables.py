@@ -11,6 +11,7 @@ import tiny
 import leakgauge
 from leakgauge import LeakgaugeError
 from leakgauge.data.read import Hints, read_table
+from leakgauge.data.shapes import load_records
 from leakgauge.data.table import Format
 from leakgauge.data.values import value_of
 from leakgauge.data.write import write_rows
@@ -20,6 +21,7 @@ from leakgauge.privacy.plan import Event, Spend
 
 RANDOM = np.random.default_rng(0)
 DAYS = [date(2021, 3, 1) + timedelta(int(day)) for day in RANDOM.integers(0, 400, 3000)]
+AMOUNTS = RANDOM.uniform(0, 4000, 3000)
 
 
 def released(cells, noise=5):
@@ -44,6 +46,14 @@ def released(cells, noise=5):
             [f"{x:.1f}".replace(".", ",") for x in RANDOM.normal(37, 1, 3000)],
             lambda text: float(text.replace(",", ".")),
         ),
+        ([f"${x:,.2f}" for x in AMOUNTS], lambda text: float(text[1:].replace(",", ""))),
+        (
+            [f"{x:,.2f} €".translate(str.maketrans(",.", ".,")) for x in AMOUNTS],
+            lambda text: float(text[:-2].replace(".", "").replace(",", ".")),
+        ),
+        ([f"{x:.5E}" for x in AMOUNTS], float),
+        ([f"{day:%d %b %Y}" for day in DAYS], lambda text: datetime.strptime(text, "%d %b %Y").toordinal()),
+        ([f"{day:%m/%d/%y}" for day in DAYS], lambda text: datetime.strptime(text, "%m/%d/%y").toordinal()),
         (DAYS, date.toordinal),
         ([datetime(day.year, day.month, day.day, 9) for day in DAYS], date.toordinal),
         ([day.isoformat() for day in DAYS], lambda text: date.fromisoformat(text).toordinal()),
@@ -59,6 +69,41 @@ def test_numbers_and_dates_keep_their_type_and_their_spread(cells, number):
         np.quantile(real, [0.15, 0.5, 0.85]), abs=0.3 * real.std()
     )
     assert np.median(abs(own - real)) < 0.3 * real.std()
+
+
+@pytest.mark.parametrize(
+    ("text", "point"),
+    [
+        ("1,234", 1234),
+        ("1.234", 1.234),
+        ("0,125", 0.125),
+        ("-$1,234.50", -1234.5),
+        ("1\xa0234,5", 1234.5),
+        ("12 %", 12),
+        ("007", None),
+        ("1,23,4", None),
+        ("1E+99", None),
+    ],
+)
+def test_a_number_is_read_as_people_write_it(text, point):
+    assert value_of(text).point == point
+
+
+def test_a_column_whose_decimal_mark_is_unclear_is_refused():
+    def read(*cells):
+        return load_records([{"text": "a note", "n": cell} for cell in cells]).releasing(["n"], ())
+
+    assert [row[0].point for row in read("1.234,5", "0,125").values] == [1234.5, 0.125]
+    with pytest.raises(LeakgaugeError, match="'1,234' beside '0,125'"):
+        read("1,234", "0,125")
+
+
+def test_another_currency_is_blank_and_counted():
+    cells = [f"${x:.0f}" for x in AMOUNTS] + [f"€{x:.0f}" for x in AMOUNTS[:1000]]
+    made = released(cells)
+    assert ({cell[0] for cell in made[:3000]}, set(made[3000:])) == ({"$"}, {None})
+    values = list(map(value_of, ["Pub", "Pub", "Pub", "Inn", ""]))
+    assert columns.blanked(columns.Column((None, "Pub")), values) == 0.25
 
 
 def test_common_values_stay_as_they_are_and_one_units_value_or_extreme_is_never_released():

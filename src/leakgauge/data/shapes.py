@@ -17,7 +17,7 @@ from leakgauge.data.read import Hints, Source, read_table
 from leakgauge.data.records import Chat, Completion, Record, Shape, other_fields, plain_form
 from leakgauge.data.table import Format, Table, column_key
 from leakgauge.data.users import as_text, leaf_cells, person_column, person_of, user_id
-from leakgauge.data.values import Value, value_of
+from leakgauge.data.values import Value, ambiguous, value_of
 from leakgauge.errors import LeakgaugeError
 
 MAX_LABEL = 200  # characters
@@ -52,7 +52,14 @@ class Data:
                 raise LeakgaugeError(f"--columns: no column is named {key!r}")
             if key in (*self.columns, *taken):
                 raise LeakgaugeError(f"--columns: {key!r} is already the text, the user or the label")
-        return replace(self, released=tuple(columns))
+        data = replace(self, released=tuple(columns))
+        for key, column in zip(columns, zip(*data.values or (), strict=True), strict=True):
+            if found := ambiguous(column):
+                raise LeakgaugeError(
+                    f"--columns: {key!r} holds {found[0]!r} beside {found[1]!r}, so it is unclear which mark "
+                    "starts the decimals. Save it with decimal points and no marks between thousands"
+                )
+        return data
 
     def identifiers(self, columns: Sequence[str]) -> list[list[Identifier]]:
         """Each record's values in these columns."""

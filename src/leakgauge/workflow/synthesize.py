@@ -1,6 +1,7 @@
 """`synthesize`: gated synthetic text, and then a confidential audit of it."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -14,6 +15,7 @@ from leakgauge.data.shapes import Data
 from leakgauge.data.synthetic import Layout, layout_of, write_synthetic
 from leakgauge.methods import checks, design, generation, tuning
 from leakgauge.methods.scoring import Tuned
+from leakgauge.methods.synthesis.columns import blanked
 from leakgauge.models.embed import load_encoder
 from leakgauge.models.utility_classifier import tuned_classifier
 from leakgauge.options import Synthesis
@@ -25,13 +27,14 @@ from leakgauge.workflow import echo
 from leakgauge.workflow.audits import quality
 from leakgauge.workflow.audits.text import audit_members
 from leakgauge.workflow.audits.text_tools import Tools, open_tools
-from leakgauge.workflow.compose import compose, described
+from leakgauge.workflow.compose import Composed, compose, described
 from leakgauge.workflow.examine import both_passes, examine, trial_of
 from leakgauge.workflow.prepare import Job, open_job, scheduled
 from leakgauge.workflow.publish import publish
 from leakgauge.workflow.reports import write_reports
 
 Reported = tuple[SynthesisResult, Quoted]
+_FEW_BLANKED = 0.05
 
 
 def run_text(data: Data, options: Synthesis, out: Path) -> SynthesisResult:
@@ -55,11 +58,23 @@ def _private(job: Job, options: Synthesis, layout: Layout, tools: Tools) -> Repo
     result, quoted = _audited(
         job, options, composed.text, run.release, partial(echo.steered, job, options, composed), tools
     )
-    summary = (*run.summary, *verdicts.text_lines(result))
+    summary = (*run.summary, *verdicts.text_lines(result), *_blanked_columns(job, options, composed))
     result = replace(
         result, verdict=run.verdict, summary=summary, guarantee=run.guarantee, trials=run.trials, run=run
     )
     return result, replace(quoted, by_model=exposed)
+
+
+def _blanked_columns(job: Job, options: Synthesis, composed: Composed) -> Iterator[str]:
+    cells = zip(*job.session.confidential().data.values or (), strict=True)
+    for name, column, own in zip(
+        options.columns, composed.generator.statistics.domain.columns, cells, strict=True
+    ):
+        if (share := blanked(column, own)) > _FEW_BLANKED:
+            yield (
+                f"In the column {name!r}, {share:.0%} of the filled cells became blanks: their values are "
+                "too rare to release, or are not numbers or dates like the rest. Merge or respell them."
+            )
 
 
 def _ordinary(job: Job, options: Synthesis, layout: Layout, tools: Tools) -> Reported:

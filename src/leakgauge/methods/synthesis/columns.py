@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.data.values import Category, Value, is_date_style, range_of, value_of, written
+from leakgauge.data.values import Category, Value, is_date_style, range_of, unit_of, value_of, written
 from leakgauge.methods.synthesis.features import Ask, Floats, Ints, counts_of
 
 KEYS_A_CELL = 3  # its category, its range and its style
@@ -44,6 +44,7 @@ class Column:
             not (self.style and self.ranges)
             or value.point is None
             or value.is_date != is_date_style(self.style)
+            or unit_of(value.style) not in ("", unit_of(self.style))
         ):
             return None
         point = (value.month_first if self.style.startswith("%m") else None) or value.point
@@ -68,6 +69,12 @@ class Column:
         index, part = divmod(int(running.searchsorted(generator.random() * running[-1], "right")), _PARTS)
         low, high = self.ranges[index]
         return written(low + (high - low) * (part + generator.random()) / _PARTS, self.style)
+
+
+def blanked(column: Column, values: Sequence[Value]) -> float:
+    """The share of the filled cells that the column can only hold as blanks."""
+    filled = [value for value in values if value != Value(None)]
+    return sum(column.code(value) == 0 for value in filled) / max(len(filled), 1)
 
 
 def _distance(point: float, low: float, high: float) -> tuple[float, bool]:
@@ -123,10 +130,10 @@ def _column(keys: Sequence[tuple[str, Any, float]]) -> Column:
     styles = {key: votes for kind, key, votes in keys if kind == "style"}
     if styles and not (len(numbers) <= _MOST_NUMBERS and sum(numbers) > 0.85 * sum(styles.values())):
         style = max(styles, key=styles.__getitem__)
-        if not (
-            dates := is_date_style(style)
-        ):  # the most decimals, since zeros at the end are often left out
-            style = max((each for each in styles if not is_date_style(each)), key=lambda each: each[-1])
+        if not (dates := is_date_style(style)):
+            # The fullest style, since zeros at the end are often left out and small numbers have no groups.
+            alike = (each for each in styles if not is_date_style(each) and unit_of(each) == unit_of(style))
+            style = max(alike, key=lambda each: (each[-1], len(each)))
         if ranges := sorted(tuple(key) for kind, key, _ in keys if kind == ("years" if dates else "range")):
             words = (key for key, _ in categories if value_of(key).point is None)
             return Column((None, *words), style, tuple(ranges))
