@@ -16,6 +16,7 @@ from leakgauge.data.table import Format
 from leakgauge.data.values import value_of
 from leakgauge.data.write import write_rows
 from leakgauge.methods.synthesis import columns
+from leakgauge.methods.synthesis.table import Marginal
 from leakgauge.privacy import queries
 from leakgauge.privacy.plan import Event, Spend
 
@@ -87,6 +88,21 @@ def test_numbers_and_dates_keep_their_type_and_their_spread(cells, number):
 )
 def test_a_number_is_read_as_people_write_it(text, point):
     assert value_of(text).point == point
+
+
+def test_the_shares_keep_real_heaps_and_none_of_the_chance_in_who_was_counted():
+    def shares(points):
+        levels = [np.histogram(points, 8**level, (0, 1))[0].astype(float) for level in (1, 2, 3)]
+        return np.array(columns._shares(levels, 2))
+
+    even = np.random.default_rng(1).random(3000)
+    assert np.mean(np.isclose(shares(even), 1 / 512)) > 0.7
+    assert shares([*even, *[0.5] * 1000])[256] == pytest.approx(0.25, abs=0.02)
+
+
+def test_a_blur_adds_to_the_noise_of_pairs():
+    pair = Marginal((1, 2), (0.0,) * 10_000, 4).blurred(3)
+    assert (pair.noise, np.hypot(np.std(pair.counts), 4)) == (12, pytest.approx(12, rel=0.05))
 
 
 def test_a_column_whose_decimal_mark_is_unclear_is_refused():

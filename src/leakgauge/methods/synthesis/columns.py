@@ -14,6 +14,7 @@ from leakgauge.methods.synthesis.features import Ask, Floats, Ints, counts_of
 KEYS_A_CELL = 3  # its category, its range and its style
 _BRANCHES, _LEVELS = 8, 3  # a range is split in eight, three times over
 _PARTS = _BRANCHES**_LEVELS
+_BEYOND_CHANCE = 2  # times the variance of counts that differ by chance and noise alone
 _MOST_BINS, _MOST_NUMBERS = 10, 24  # a column with no more distinct numbers than that keeps them as they are
 
 
@@ -147,5 +148,8 @@ def _shares(levels: Sequence[Floats], noise: float) -> tuple[float, ...]:
         counts = level.reshape(-1, _BRANCHES)
         sharp = counts.max(1, keepdims=True) > 10 * noise
         weights = np.where(sharp, counts * (counts > 2.5 * noise), np.maximum(counts, 0) + 2 * noise + 1e-9)
+        # Unevenness that chance explains is of no use, and tells who was counted.
+        uneven = counts.var(1, ddof=1) > _BEYOND_CHANCE * (np.maximum(counts.mean(1), 0) + noise**2)
+        weights = np.where(uneven[:, None], weights, 1)
         shares = (shares[:, None] * weights / weights.sum(1, keepdims=True)).ravel()
     return tuple((shares / shares.sum()).tolist())

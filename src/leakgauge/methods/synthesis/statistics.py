@@ -121,7 +121,7 @@ def read_statistics(
     corpus, counts, found = domain.corpus(units, reader), np.array(list(labels.values())), []
     embed = reader.embed if "mean embedding" in spends else None
     vectors = embed([row.record.text for unit in units for row in unit]) if embed else None
-    for ask in map(asker, blurs):
+    for blur, ask in zip(blurs, map(asker, blurs), strict=True):
         meaning = (
             None
             if vectors is None
@@ -129,7 +129,8 @@ def read_statistics(
         )
         topics = (reader.lexicon, meaning) if reader.lexicon and meaning else None
         wording = read_wording(corpus, sum(domain.sizes), len(labels), reader.vocabulary, topics, ask)
-        found.append(Statistics(domain, wording, meaning))
+        marginals = tuple(marginal.blurred(blur) for marginal in domain.marginals)
+        found.append(Statistics(replace(domain, marginals=marginals), wording, meaning))
     return found
 
 
@@ -147,8 +148,8 @@ def _read_domain(units: Units, domain: Domain, spends: Mapping[str, Spend], ask:
 
 
 def save(blurred: Sequence[Statistics], folder: Path) -> None:
-    storage.write_json(folder / "domain.json", blurred[0].domain)
     for index, each in enumerate(blurred):
+        storage.write_json(folder / f"{index}.json", each.domain)
         arrays = vars(each.wording) | (vars(each.meaning) if each.meaning else {})
         save_file(
             {name: np.array(value, order="C") for name, value in arrays.items()},
@@ -157,10 +158,9 @@ def save(blurred: Sequence[Statistics], folder: Path) -> None:
 
 
 def load(folder: Path) -> list[Statistics]:
-    domain = storage.read_json(folder / "domain.json", Domain)
-
-    def one(arrays: dict[str, Any]) -> Statistics:
+    def one(path: Path) -> Statistics:
+        arrays: dict[str, Any] = load_file(path)
         meaning = Meaning(arrays.pop("centre"), arrays.pop("means")) if "means" in arrays else None
-        return Statistics(domain, Wording(**arrays), meaning)
+        return Statistics(storage.read_json(path.with_suffix(".json"), Domain), Wording(**arrays), meaning)
 
-    return [one(load_file(path)) for path in sorted(folder.glob("*.safetensors"))]
+    return list(map(one, sorted(folder.glob("*.safetensors"))))

@@ -15,7 +15,7 @@ import numpy as np
 
 from leakgauge.errors import LeakgaugeError
 from leakgauge.methods.synthesis.features import Ask, Floats, Ints, counts_of
-from leakgauge.privacy.queries import noised_scores
+from leakgauge.privacy.queries import blurred, noised_scores
 
 ROUNDS = 2  # each chooses as many pairs as there are columns
 _MOST_MEGABYTES = 2
@@ -26,6 +26,13 @@ class Marginal:
     columns: tuple[int, ...]
     counts: tuple[float, ...]
     noise: float
+
+    def blurred(self, factor: float) -> "Marginal":
+        """With so many times the noise, if it is of a pair: a single column's few cells tell little."""
+        if len(self.columns) < 2:
+            return self
+        counts = blurred(np.array(self.counts), self.noise * math.sqrt(factor**2 - 1))
+        return Marginal(self.columns, tuple(counts.tolist()), self.noise * factor)
 
 
 @cache
